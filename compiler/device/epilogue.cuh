@@ -1,0 +1,85 @@
+#pragma once
+
+// The steps that a generated epilogue is written in. Each takes `value(Spot)`, a pointwise expression.
+
+#include "reducers.cuh"
+#include "tile.cuh"
+
+namespace upfuse {
+
+template <class L, class K, class Value>
+UPFUSE_INLINE Fragment<K, L> compute(const Job<K>& job, const Value& value) {
+  Fragment<K, L> result;
+  result.for_each([&](int row, int phase, int column) {
+    result.values[row][phase][column] = value(job.template spot<L>(row, phase, column));
+  });
+  return result;
+}
+
+/// From level `From` to `To`, which has no channels. The job must hold them all.
+template <class Reducer, class From, class To, class K, class Value>
+UPFUSE_INLINE Fragment<K, To> reduce_channels(const Job<K>& job, const Value& value) {
+  Fragment<K, To> result;
+  result.for_each([&](int row, int phase, int) {
+    Reducer own;
+#pragma unroll
+    for (int column = 0; column < Tiling<K>::kColumns; ++column) {
+      const float x = value(job.template spot<From>(row, phase, column));
+      own.add(job.has_channel(column) ? x : Reducer().field(0));
+    }
+    result.values[row][phase][0] = merge_lanes<1, K::lanes>(own).field(0);
+  });
+  return result;
+}
+
+/// A pool whose windows lie inside a cell. With Sum it gives the mean.
+template <class Reducer, class From, class To, class K, class Value>
+UPFUSE_INLINE Fragment<K, To> pool(const Job<K>& job, const Value& value) {
+  Fragment<K, To> result;
+  result.for_each([&](int row, int phase, int column) {
+    constexpr Int3 window = To::pool / From::pool, fine = K::pass / From::pool, coarse = K::pass / To::pool;
+    Reducer own;
+#pragma unroll
+    for (int i = 0; i < window.volume(); ++i) {
+      own.add(value(job.template spot<From>(row, fine.index(coarse.point(phase) * window + window.point(i)), column)));
+    }
+    result.values[row][phase][column] = own.field(0) * (is_same<Reducer, Sum> ? 1.0f / window.volume() : 1.0f);
+  });
+  return result;
+}
+
+/// Stores straight from registers, in vectors along the channels if `ChannelsLast` and along w otherwise.
+template <class L, bool ChannelsLast, class K, class T, class Value>
+UPFUSE_INLINE void store_direct(const Job<K>& job, T* output, const Value& value) {
+  constexpr int kChannels = L::channels ? K::groups * K::group_outputs : 1;
+  constexpr bool kAlongChannels = ChannelsLast && kChannels > 1;
+  constexpr int kCount = kAlongChannels ? K::channel_run : L::vector;
+  const Int3 size = job.template size<L>();
+  const i64 plane = i64(size.d) * size.h * size.w;
+  const auto store_vector = [&](int row, int phase, int column) {
+    if ((kAlongChannels ? column : phase) % kCount != 0) return;
+    const Int3 p = job.template pixel<L>(row, phase);
+    const i64 pixel = (i64(p.d) * size.h + p.h) * size.w + p.w;
+    const int n = job.cells[row].n, first = L::channels ? job.channel(0, job.lane()) : 0;
+    const int further = job.channel_distance(column);
+    T* const address = kAlongChannels ? output + ((n * plane + pixel) * kChannels + first) + further
+                                      : output + ((i64(n) * kChannels + first) * plane + pixel) + further * plane;
+    const bool mine = L::channels ? job.has_channel(column) : job.lane() == 0;
+    store<kCount>(address, mine & job.template has_pixel<L>(row, phase), [&](int i) {
+      return value(job.template spot<L>(row, kAlongChannels ? phase : phase + i, kAlongChannels ? column + i : column));
+    });
+  };
+  // In memory order, so that the pieces of a cache line follow each other.
+  using F = Fragment<K, L>;
+  if constexpr (kAlongChannels) {
+#pragma unroll
+    for (int pixel = 0; pixel < K::rows * F::kPhases; ++pixel) {
+#pragma unroll
+      for (int column = 0; column < F::kColumns; ++column) store_vector(pixel / F::kPhases, pixel % F::kPhases, column);
+    }
+  } else {
+    F::for_each(store_vector);
+  }
+}
+
+}  // namespace upfuse

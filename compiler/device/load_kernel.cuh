@@ -1,0 +1,32 @@
+#pragma once
+
+// A tile kernel without a convolution: it loads its tile. It follows cuDNN, and it changes layouts.
+
+#include "epilogue.cuh"
+#include "staged_store.cuh"
+
+namespace upfuse {
+
+/// Runs `source(job)` and the epilogue on each job of a block that is one worker.
+template <class K, class Source>
+UPFUSE_INLINE void run_jobs(const K& k, const Source& source) {
+  using T = Tiling<K>;
+  Worker worker{0, warp_index()};
+  T::for_each_tile(k, 0, [&](auto tile, auto end) {
+#pragma unroll 1
+    for (int i = 0; i < T::kJobs; ++i) {
+      const Job<K> job(k, worker, tile, end, T::first_job() + i);
+      k.epilogue(job, source(job));
+    }
+  });
+  finish_staged_stores<K>();
+}
+
+template <class K>
+UPFUSE_INLINE void run_load_kernel(const K& k) {
+  run_jobs(k, [&](const Job<K>& job) {
+    return compute<typename K::Level0>(job, [&](const Spot& at) { return k.input(at); });
+  });
+}
+
+}  // namespace upfuse

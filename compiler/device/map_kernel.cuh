@@ -1,0 +1,29 @@
+#pragma once
+
+// The kernel for ops without a reduction: each thread makes a few vectors of the output.
+
+#include "reducers.cuh"
+
+namespace upfuse {
+
+/// `value(first, lane)` is the output's element `first + lane` in memory order.
+template <class K, class T, class Value>
+UPFUSE_INLINE void map_elements(const K& k, T* output, const Value& value) {
+  using Index = typename K::Index;
+  const Index start = (Index(block_index()) * K::repeats * K::threads + thread_index()) * K::vector;
+  // All loads come before any store, so that they are in flight together.
+  float values[K::repeats][K::vector];
+#pragma unroll
+  for (int repeat = 0; repeat < K::repeats; ++repeat) {
+    const Index first = smaller(start + repeat * K::threads * K::vector, k.elements() - K::vector);
+#pragma unroll
+    for (int lane = 0; lane < K::vector; ++lane) values[repeat][lane] = value(first, lane);
+  }
+#pragma unroll
+  for (int repeat = 0; repeat < K::repeats; ++repeat) {
+    const Index first = start + repeat * K::threads * K::vector;
+    store<K::vector>(output + first, first < k.elements(), [&](int lane) { return values[repeat][lane]; });
+  }
+}
+
+}  // namespace upfuse

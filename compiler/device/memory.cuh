@@ -1,0 +1,55 @@
+#pragma once
+
+// Floats in registers to and from tensors of any element type.
+
+#include "primitives.cuh"
+
+namespace upfuse {
+
+UPFUSE_INLINE int lane_index() { return thread_index() & 31; }
+/// By way of a shuffle, which tells the compiler that the whole warp agrees.
+UPFUSE_INLINE int warp_index() { return int(shuffle(thread_index() / 32, 0)); }
+
+/// Element `lane` of the `Count` aligned elements at `first`. The loads for all lanes become one vector load.
+template <int Count = 1, class T>
+UPFUSE_INLINE float load(const T* first, int lane = 0) {
+  constexpr int kCount = smaller(Count, 16 / int(sizeof(T)));
+  const auto data = load_global<kCount * sizeof(T)>(first + lane / kCount * kCount);
+  const u32 word = data.word[lane % kCount * int(sizeof(T)) / 4];
+  if constexpr (is_same<T, float16>) {
+    return widen(float16{u16(lane % 2 ? word >> 16 : word)});
+  } else if constexpr (is_same<T, bfloat16>) {
+    return as_float(lane % 2 ? word & 0xffff0000u : word << 16);
+  } else {
+    return as_float(word);
+  }
+}
+
+template <class T, int Count>
+UPFUSE_INLINE Words<Count * sizeof(T)> pack(const float (&values)[Count]) {
+  Words<Count * sizeof(T)> data;
+#pragma unroll
+  for (int i = 0; i < Count; i += 4 / int(sizeof(T))) {
+    if constexpr (sizeof(T) == 4) {
+      data.word[i] = as_bits(values[i]);
+    } else {
+      data.word[i / 2] = pack_pair<T>(values[i], values[smaller(i + 1, Count - 1)]);
+    }
+  }
+  return data;
+}
+
+/// Stores `value(0)` to `value(Count - 1)` at the aligned address `first`, 16 bytes at a time.
+template <int Count, class T, class Value>
+UPFUSE_INLINE void store(T* first, bool condition, const Value& value) {
+  constexpr int kCount = smaller(Count, 16 / int(sizeof(T)));
+#pragma unroll
+  for (int start = 0; start < Count; start += kCount) {
+    float values[kCount];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values[i] = value(start + i);
+    store_global(first + start, pack<T>(values), condition);
+  }
+}
+
+}  // namespace upfuse

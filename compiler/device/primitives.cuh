@@ -1,0 +1,250 @@
+#pragma once
+
+// Everything that needs a GPU. The tests replace this file with one that runs on the host.
+// Shared memory is addressed by 32-bit numbers.
+
+#include "basics.cuh"
+
+namespace upfuse {
+
+UPFUSE_INLINE int thread_index() { return threadIdx.x; }
+UPFUSE_INLINE int block_index() { return blockIdx.x; }
+UPFUSE_INLINE int block_count() { return gridDim.x; }
+
+/// Hides a value from the optimiser. Left alone, it computes ahead of a loop all that it can, and spills it.
+UPFUSE_INLINE u32 opaque(u32 value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+// Scalar arithmetic
+
+UPFUSE_INLINE float as_float(u32 bits) { return __uint_as_float(bits); }
+UPFUSE_INLINE u32 as_bits(float value) { return __float_as_uint(value); }
+
+#define UPFUSE_UNARY(name, instruction)                \
+  UPFUSE_INLINE float name(float x) {                  \
+    asm(instruction " %0, %0;" : "+f"(x));             \
+    return x;                                          \
+  }
+#define UPFUSE_BINARY(name, instruction)               \
+  UPFUSE_INLINE float name(float x, float y) {         \
+    asm(instruction " %0, %0, %1;" : "+f"(x) : "f"(y)); \
+    return x;                                          \
+  }
+// Unlike fminf and fmaxf, these keep NaN.
+UPFUSE_BINARY(minimum, "min.NaN.f32")
+UPFUSE_BINARY(maximum, "max.NaN.f32")
+// Within 2 units in the last place over the whole range.
+UPFUSE_BINARY(divide, "div.full.f32")
+UPFUSE_UNARY(square_root, "sqrt.approx.f32")
+UPFUSE_UNARY(reciprocal_root, "rsqrt.approx.f32")
+// One instruction each, as exact as those above, but subnormal numbers count as 0.
+UPFUSE_UNARY(fast_exp2, "ex2.approx.ftz.f32")
+UPFUSE_UNARY(fast_reciprocal, "rcp.approx.ftz.f32")
+#undef UPFUSE_UNARY
+#undef UPFUSE_BINARY
+
+UPFUSE_INLINE u32 round_to_tf32(float value) {
+  u32 bits;
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+#else
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+#endif
+  return bits;
+}
+
+/// Two 16-bit numbers in a word, `low` first in memory.
+template <class T>
+UPFUSE_INLINE u32 pack_pair(float low, float high) {
+  u32 bits;
+  if constexpr (is_same<T, float16>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  }
+  return bits;
+}
+
+UPFUSE_INLINE float widen(float16 value) {
+  float result;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(value.bits));
+  return result;
+}
+
+// Memory
+
+/// For memory that the kernel does not change. Not volatile, so that repeated loads become one.
+template <int Bytes>
+UPFUSE_INLINE Words<Bytes> load_global(const void* address) {
+  Words<Bytes> data;
+  u32* w = data.word;
+  if constexpr (Bytes == 2) asm("ld.global.nc.u16 %0, [%1];" : "=r"(w[0]) : "l"(address));
+  if constexpr (Bytes == 4) asm("ld.global.nc.b32 %0, [%1];" : "=r"(w[0]) : "l"(address));
+  if constexpr (Bytes == 8) asm("ld.global.nc.v2.b32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(address));
+  if constexpr (Bytes == 16) {
+    asm("ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(address));
+  }
+  return data;
+}
+
+template <int Bytes>
+UPFUSE_INLINE Words<Bytes> load_shared(u32 address) {
+  Words<Bytes> data;
+  u32* w = data.word;
+  if constexpr (Bytes == 2) asm volatile("ld.shared.u16 %0, [%1];" : "=r"(w[0]) : "r"(address));
+  if constexpr (Bytes == 4) asm volatile("ld.shared.b32 %0, [%1];" : "=r"(w[0]) : "r"(address));
+  if constexpr (Bytes == 16) {
+    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
+                 : "r"(address));
+  }
+  return data;
+}
+
+// The condition is a predicate of the instruction: as a branch it would keep the arithmetic of neighbouring
+// stores from overlapping.
+#define UPFUSE_STORE(name, space, Address, constraint)                                                       \
+  template <int Bytes>                                                                                       \
+  UPFUSE_INLINE void name(Address address, Words<Bytes> data, bool condition = true) {                       \
+    const u32* w = data.word;                                                                                \
+    if constexpr (Bytes == 2) UPFUSE_STORE_AS(space ".u16 [%0], %2", constraint, "r"(w[0]));                 \
+    if constexpr (Bytes == 4) UPFUSE_STORE_AS(space ".b32 [%0], %2", constraint, "r"(w[0]));                 \
+    if constexpr (Bytes == 8) UPFUSE_STORE_AS(space ".v2.b32 [%0], {%2, %3}", constraint, "r"(w[0]), "r"(w[1])); \
+    if constexpr (Bytes == 16) {                                                                             \
+      UPFUSE_STORE_AS(space ".v4.b32 [%0], {%2, %3, %4, %5}", constraint, "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3])); \
+    }                                                                                                        \
+  }
+#define UPFUSE_STORE_AS(instruction, constraint, ...)                                                        \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p st." instruction "; }" ::constraint(address),       \
+               "r"(int(condition)), __VA_ARGS__)
+UPFUSE_STORE(store_global, "global", void*, "l")
+UPFUSE_STORE(store_shared, "shared", u32, "r")
+#undef UPFUSE_STORE
+#undef UPFUSE_STORE_AS
+
+UPFUSE_INLINE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+UPFUSE_INLINE u32 shared_memory() {
+  extern __shared__ __align__(128) char memory[];
+  return u32(__cvta_generic_to_shared(memory));
+}
+
+// Between threads
+
+UPFUSE_INLINE u32 shuffle(u32 value, int lane) { return __shfl_sync(~0u, value, lane); }
+UPFUSE_INLINE float shuffle_xor(float value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
+UPFUSE_INLINE void sync_warp() { __syncwarp(); }
+UPFUSE_INLINE void sync_block() { __syncthreads(); }
+/// A barrier among the `threads` threads that pass this `id`, from 1 to 15.
+UPFUSE_INLINE void sync_threads(int id, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
+
+// A barrier in shared memory completes a phase after `arrivals` arrivals, and starts the next.
+UPFUSE_INLINE void barrier_init(u32 barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+UPFUSE_INLINE void barrier_arrive(u32 barrier, bool condition) {
+  asm volatile("{ .reg .pred p; .reg .b64 state; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(
+                   barrier),
+               "r"(int(condition))
+               : "memory");
+}
+/// Waits until the phase of this parity has completed.
+UPFUSE_INLINE void barrier_wait(u32 barrier, u32 parity) {
+#if __CUDA_ARCH__ >= 900
+#define UPFUSE_POLL "try_wait"
+#else
+#define UPFUSE_POLL "test_wait"
+#endif
+  asm volatile("{ .reg .pred p; again: mbarrier." UPFUSE_POLL ".parity.shared.b64 p, [%0], %1; @!p bra again; }" ::"r"(barrier),
+               "r"(parity)
+               : "memory");
+#undef UPFUSE_POLL
+}
+
+// Copies that run beside the thread
+
+UPFUSE_INLINE void copy_16_bytes_async(u32 target, const void* source) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(source) : "memory");
+}
+/// Counts as this thread's arrival, once its copies have landed.
+UPFUSE_INLINE void barrier_arrive_after_copies(u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
+// Bulk copies (sm_90 and later)
+
+/// Lets wgmma and bulk copies see this thread's stores to shared memory.
+UPFUSE_INLINE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+/// Counts as one arrival, once the bytes have landed.
+UPFUSE_INLINE void bulk_load(u32 target, const void* source, u32 bytes, u32 barrier) {
+  asm volatile(
+      "mbarrier.arrive.expect_tx.shared.b64 _, [%3], %2;"
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(target),
+      "l"(source), "r"(bytes), "r"(barrier)
+      : "memory");
+}
+UPFUSE_INLINE void bulk_store(void* target, u32 source, u32 bytes) {
+  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(target), "r"(source), "r"(bytes)
+               : "memory");
+}
+UPFUSE_INLINE void bulk_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+/// Waits until all but the last `Pending` commits have read their shared memory.
+template <int Pending>
+UPFUSE_INLINE void bulk_store_wait() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}
+
+// Tensor cores, a warp at a time
+
+/// Loads `Count` matrices of 8 rows of 16 bytes. Lane 8i + r names row r of matrix i.
+template <int Count>
+UPFUSE_INLINE Words<4 * Count> load_matrices(u32 row) {
+  Words<4 * Count> data;
+  u32* w = data.word;
+  if constexpr (Count == 2) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "r"(row));
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
+                 : "r"(row));
+  }
+  return data;
+}
+
+/// d[16 x 8] += a[16 x 32 bytes] * b[32 bytes x 8].
+template <class T>
+UPFUSE_INLINE void warp_multiply(float* d, Words<16> a, u32 b0, u32 b1) {
+#define UPFUSE_MMA(shape, type)                                                                                  \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type                                                    \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                     \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                                           \
+      : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "r"(b0), "r"(b1))
+  if constexpr (is_same<T, float>) UPFUSE_MMA("m16n8k8", "tf32");
+  if constexpr (is_same<T, float16>) UPFUSE_MMA("m16n8k16", "f16");
+  if constexpr (is_same<T, bfloat16>) UPFUSE_MMA("m16n8k16", "bf16");
+#undef UPFUSE_MMA
+}
+
+// Tensor cores, four warps at a time (sm_90a). warpgroup_multiply is in the generated wgmma_shapes.cuh.
+
+UPFUSE_INLINE void warpgroup_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+UPFUSE_INLINE void warpgroup_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int Pending>
+UPFUSE_INLINE void warpgroup_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+/// Keeps the compiler from moving a use of `value` across the fences and waits above.
+UPFUSE_INLINE void pin(float& value) { asm volatile("" : "+f"(value)); }
+
+template <int Registers>
+UPFUSE_INLINE void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+template <int Registers>
+UPFUSE_INLINE void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+
+}  // namespace upfuse

@@ -1,0 +1,235 @@
+#include "compiler/emit/expression.h"
+
+#include <algorithm>
+
+#include "ir/storage.h"
+
+namespace upfuse::compiler {
+namespace {
+
+using namespace ir;
+
+using Terms = std::vector<std::pair<std::string, Size>>;
+
+Terms terms_of(const Buffer& buffer, const Place& place) {
+  const Shape strides = strides_of(buffer.shape, buffer.layout);
+  Terms terms;
+  for (size_t axis = 0; axis < place.size(); ++axis) {
+    if (buffer.shape[axis] != 1 && place[axis] != "0") terms.emplace_back(place[axis], strides[axis]);
+  }
+  return terms;
+}
+
+/// The terms that are left when the span's are taken out; nothing if they are not all there or break its alignment.
+std::optional<Terms> without(Terms terms, const Span& span) {
+  for (const auto& term : span.terms) {
+    const auto found = std::find(terms.begin(), terms.end(), term);
+    if (found == terms.end()) return {};
+    terms.erase(found);
+  }
+  const bool aligned = std::all_of(terms.begin(), terms.end(), [&](const auto& term) { return term.second.is_multiple_of(span.vector); });
+  return aligned && !span.terms.empty() ? std::optional(terms) : std::nullopt;
+}
+
+/// In 64 bits, which lets the compiler turn the steps of an unrolled loop into constant offsets.
+std::string sum_of(const Terms& terms) {
+  std::vector<std::string> parts;
+  for (const auto& [coordinate, stride] : terms) {
+    parts.push_back(stride == 1 ? coordinate : str(coordinate, " * ", stride, stride.is_fixed() ? "LL" : ""));
+  }
+  return parts.empty() ? "0" : join(parts, " + ");
+}
+
+std::string plus(const std::string& text, const Size& offset) {
+  if (offset == 0) return text;
+  return offset.is_fixed() && offset.hint() < 0 ? str(text, " - ", -offset.hint()) : str(text, " + ", int_text(offset));
+}
+
+}  // namespace
+
+std::string Expression::value(NodeId id, const Place& place) {
+  if (const auto held = held_.find(id); held != held_.end()) return held->second;
+  if (const std::optional<float> constant = writer_.builder().graph().constant_value(id)) return float_literal(*constant);
+  const std::pair key(id, place);
+  if (!known_.contains(key)) {
+    const std::optional<BufferId> buffer = writer_.builder().find(id);
+    const std::string name = buffer ? load(*buffer, place, fresh_name(id)) : compute(id, place);
+    known_[key] = name;
+  }
+  return known_.at(key);
+}
+
+std::string Expression::broadcast_value(NodeId id, const Place& place) {
+  const Shape& shape = writer_.builder().graph()[id].shape;
+  Place own(place.end() - std::ssize(shape), place.end());
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) own[axis] = "0";
+  }
+  return value(id, own);
+}
+
+std::string Expression::load(BufferId id, const Place& place, const std::string& name) {
+  loads_.push_back({id, place});
+  const std::string pointer = writer_.read(id);
+  const Terms terms = terms_of(writer_.builder().buffer(id), place);
+  for (const Span& span : spans_) {
+    std::optional<Terms> rest = without(terms, span);
+    if (!rest) continue;
+    rest->emplace_back(span.first, 1);
+    return define(name, span.vector > 1 ? str("load<", span.vector, ">(", pointer, " + ", sum_of(*rest), ", ", span.lane, ")")
+                                        : str("load(", pointer, " + ", sum_of(*rest), ")"));
+  }
+  return define(name, str("load(", pointer, terms.empty() ? "" : " + " + sum_of(terms), ")"));
+}
+
+std::string Expression::offset(const Buffer& buffer, const Place& place) const { return sum_of(terms_of(buffer, place)); }
+
+std::string Expression::fresh_name(NodeId id) {
+  const int earlier = names_used_[id]++;
+  return earlier == 0 ? str("v", id) : str("v", id, "_", earlier);
+}
+
+std::string Expression::define(const std::string& name, const std::string& value) {
+  code_.line("const float ", name, " = ", value, ";");
+  return name;
+}
+
+std::string Expression::coordinate(const std::string& value) {
+  std::string name = str("i", coordinates_used_++);
+  code_.line("const int ", name, " = ", value, ";");
+  return name;
+}
+
+std::string Expression::compute(NodeId id, const Place& place) {
+  const Node& node = writer_.builder().graph()[id];
+  if (const auto* extent = node.as<Extent>()) return str("float", extent->size);
+  computed_.insert(id);
+  const std::string name = fresh_name(id);
+  if (node.as<Pointwise>() != nullptr) return define(name, apply(node, place));
+  if (node.as<Reindex>() != nullptr) return define(name, reindex(node, place));
+  if (node.as<Concat>() != nullptr) return define(name, concatenate(node, place));
+  ensure(node.as<Window>() != nullptr, "v", id, " is read before any step has stored it");
+  return define(name, pool(node, place, name));
+}
+
+std::string Expression::apply(const Node& node, const Place& place) {
+  std::vector<std::string> operands;
+  for (const NodeId operand : node.operands) operands.push_back(broadcast_value(operand, place));
+  const std::string_view formula = node.as<Pointwise>()->function->formula;
+  std::string text;
+  for (size_t i = 0; i < formula.size(); ++i) {
+    text += formula[i] == '$' ? operands.at(std::string_view("xab").find(formula[++i])) : std::string(1, formula[i]);
+  }
+  return text;
+}
+
+std::string Expression::reindex(const Node& node, const Place& place) {
+  const Reindex& reindex = *node.as<Reindex>();
+  const Shape& shape = writer_.builder().graph()[node.operands[0]].shape;
+  Place source;
+  std::vector<std::string> tests;
+  for (size_t i = 0; i < reindex.axes.size(); ++i) {
+    const Reindex::Axis& axis = reindex.axes[i];
+    std::string wanted = axis.from < 0 ? "0" : place[axis.from];
+    if (axis.divisor != 1 || axis.offset != 0) {
+      wanted = coordinate(plus(axis.divisor == 1 ? wanted : str(wanted, " / ", axis.divisor), axis.offset));
+    }
+    if (axis.may_leave) {
+      if (reindex.boundary == Boundary::Constant) tests.push_back(str("within(", wanted, ", ", int_text(shape[i]), ")"));
+      const char* fold = reindex.boundary == Boundary::Reflect ? "reflect" : "clip";
+      wanted = coordinate(str(fold, "(", wanted, reindex.boundary == Boundary::Reflect ? ", " : ", 0, ", int_text(shape[i] - 1), ")"));
+    }
+    source.push_back(wanted);
+  }
+  const std::string inside = value(node.operands[0], source);
+  return tests.empty() ? inside : str(join(tests, " && "), " ? ", inside, " : ", float_literal(reindex.fill));
+}
+
+// Every piece is read, at the nearest place that it has: a branch would keep loads from overlapping.
+std::string Expression::concatenate(const Node& node, const Place& place) {
+  const int axis = node.as<Concat>()->axis;
+  std::string text;
+  Size start = 0;
+  for (size_t i = 0; i < node.operands.size(); ++i) {
+    const Size length = writer_.builder().graph()[node.operands[i]].shape[axis];
+    Place source = place;
+    source[axis] = coordinate(str("clip(", plus(place[axis], 0 - start), ", 0, ", int_text(length - 1), ")"));
+    const std::string piece = value(node.operands[i], source);
+    start = start + length;
+    text += i + 1 == node.operands.size() ? piece : str(place[axis], " < ", int_text(start), " ? ", piece, " : ");
+  }
+  return text;
+}
+
+std::string Expression::pool(const Node& node, const Place& place, const std::string& name) {
+  constexpr int64_t kMostUnrolled = 27;
+  const PoolOp& pool = node.as<Window>()->pool;
+  const Shape& shape = writer_.builder().graph()[node.operands[0]].shape;
+  const bool adaptive = pool.kind == PoolOp::AdaptiveAverage;
+  Place starts;
+  Place counts;
+  Place divisors;
+  for (int axis = 2; axis < node.rank(); ++axis) {
+    const std::string size = int_text(shape[axis]);
+    const int i = axis - 2;
+    if (adaptive) {
+      const std::string outputs = int_text(node.shape[axis]);
+      starts.push_back(coordinate(str("int(i64(", place[axis], ") * ", size, " / ", outputs, ")")));
+      counts.push_back(coordinate(str("int(ceil_div(i64(", place[axis], " + 1) * ", size, ", ", outputs, ")) - ", starts[i])));
+      divisors.push_back(counts[i]);
+      continue;
+    }
+    starts.push_back(coordinate(plus(str(place[axis], " * ", pool.stride[i]), -pool.padding[i])));
+    counts.push_back(str(pool.kernel[i]));
+    divisors.push_back(pool.count_include_pad
+                           ? str("smaller(", counts[i], ", ", int_text(shape[axis] + pool.padding[i]), " - ", starts[i], ")")
+                           : str("smaller(", starts[i], " + ", counts[i], ", ", size, ") - larger(", starts[i], ", 0)"));
+  }
+  code_.line(pool.kind == PoolOp::Max ? "Max " : "Sum ", name, "_window;");
+  const auto outside = known_;
+  Place source = place;
+  std::vector<std::string> tests;
+  for (int axis = 2; axis < node.rank(); ++axis) {
+    const int i = axis - 2;
+    const std::string k = str("i", coordinates_used_++);
+    code_.line(!adaptive && product(pool.kernel) <= kMostUnrolled ? "#pragma unroll" : "#pragma unroll 1");
+    code_.open("for (int ", k, " = 0; ", k, " < ", counts[i], "; ++", k, ")");
+    source[axis] = coordinate(str(starts[i], " + ", k, adaptive || pool.dilation[i] == 1 ? "" : str(" * ", pool.dilation[i])));
+    if (adaptive) continue;
+    const Size spare = shape[axis] - 1 - (node.shape[axis] - 1) * pool.stride[i] - (pool.kernel[i] - 1) * pool.dilation[i];
+    if (pool.padding[i] == 0 && spare.is_fixed() && spare.hint() >= 0) continue;
+    tests.push_back(str("within(", source[axis], ", ", int_text(shape[axis]), ")"));
+    source[axis] = coordinate(str("clip(", source[axis], ", 0, ", int_text(shape[axis] - 1), ")"));
+  }
+  const std::string element = value(node.operands[0], source);
+  code_.line(tests.empty() ? "" : str("if (", join(tests, " && "), ") "), name, "_window.add(", element, ");");
+  for (int axis = 2; axis < node.rank(); ++axis) code_.close();
+  known_ = outside;
+  const std::string total = name + "_window.field(0)";
+  return pool.kind == PoolOp::Max ? total : str("divide(", total, ", float(", join(divisors, ") * float("), "))");
+}
+
+const char* reducer_type(Reducer reducer) {
+  constexpr std::array kNames{"Sum", "Max", "Min", "Moments", "ExpSum"};
+  return kNames.at(static_cast<size_t>(reducer));
+}
+
+int64_t state_floats(Reducer reducer) { return reducer == Reducer::Moments ? 4 : reducer == Reducer::ExpSum ? 2 : 1; }
+
+void decode_index(Code& code, const std::vector<Loop>& loops, const Span& index, const std::string& prefix, Place& place) {
+  Size stride = 1;
+  for (size_t i = loops.size(); i-- > 0;) {
+    const Loop& loop = loops[i];
+    // Without the lane where it cannot matter, so that the compiler shares the division among the lanes.
+    std::string text = stride.is_multiple_of(index.vector) ? index.first : str("(", index.first, " + ", index.lane, ")");
+    if (stride != 1) text += str(" / Index(", stride.text(), ")");
+    if (i > 0) text += str(" % Index(", loop.size.text(), ")");
+    const std::string name = str(prefix, loop.axis);
+    code.line("[[maybe_unused]] const int ", name, " = int(", text, ")", loop.scale == 1 ? "" : str(" * ", loop.scale),
+              place[loop.axis] == "0" ? "" : " + " + place[loop.axis], ";");
+    place[loop.axis] = name;
+    stride = stride * loop.size;
+  }
+}
+
+}  // namespace upfuse::compiler

@@ -1,0 +1,160 @@
+#include "compiler/emit/tile_settings.h"
+
+namespace upfuse::compiler {
+namespace {
+
+const char* word(bool flag) { return flag ? "true" : "false"; }
+
+std::string braced_sizes(const Extents& sizes) { return braced(std::array{int_text(sizes[0]), int_text(sizes[1]), int_text(sizes[2])}); }
+
+void write_table(Code& code, const std::string& declaration, const std::vector<std::string>& entries) {
+  constexpr size_t kPerLine = 5;
+  if (entries.size() <= kPerLine) {
+    code.line(declaration, "[] = ", braced(entries), ";");
+    return;
+  }
+  code.open(declaration, "[] =");
+  for (size_t i = 0; i < entries.size(); i += kPerLine) {
+    code.line(join(std::span(entries).subspan(i, std::min(kPerLine, entries.size() - i))), ",");
+  }
+  code.close(";");
+}
+
+void write_geometry(KernelWriter& w, const TileProblem& problem, const TileSchedule& s) {
+  const Cells& cells = s.cells;
+  const Tiles& tiles = *s.tiles;
+  Code& code = w.code();
+  code.line("// Geometry: see tile.cuh.");
+  // Idle workers count a little past the last tile.
+  code.line("using Index = ", w.builder().index_type((tiles.count + 4096) * tiles.size), ";");
+  w.constants("int", {{"groups", str(problem.groups)}, {"group_inputs", str(problem.group_inputs)},
+                      {"group_outputs", str(problem.group_outputs)}});
+  w.constants("Int3", {{"cell", braced(cells.cell)}, {"origin", braced(cells.origin)}, {"step", braced(cells.step)},
+                       {"pass", braced(cells.pass)}});
+  w.size_function("int", "batch", int_text(problem.batch));
+  w.size_function("Int3", "input_size", braced_sizes(problem.input));
+  w.size_function("Int3", "output_size", braced_sizes(problem.output));
+  w.size_function("Int3", "cells", braced_sizes(cells.count));
+  w.size_function("Index", "pitch", tiles.pitch.text());
+  w.size_function("Index", "plane_cells", tiles.plane_cells.text());
+  w.size_function("Index", "tiles", tiles.count.text());
+  code.line();
+  code.line("// Schedule.");
+  w.constants("int", {{"threads", str(s.threads())}, {"workers", str(s.workers)}, {"warps", str(s.warps)}, {"rows", str(s.rows)},
+                      {"lanes", str(s.lanes)}});
+  w.constants("int", {{"tile_channels", str(s.tile_channels)}, {"channel_run", str(s.channel_run)}, {"slices", str(s.slices)},
+                      {"stretch", str(s.stretch)}});
+  w.constants("bool", {{"spans_planes", word(tiles.span_planes)}, {"within_rows", word(tiles.mode == RowMode::Whole)},
+                       {"mixes_groups", word(s.mixes_groups)}});
+  w.constants("int", {{"staging_at", str(s.staging_at)}, {"staging_bytes", str(s.staging.bytes)}});
+  if (s.staging.mode == Staging::Direct) return;
+  code.open("struct Staging");
+  w.constants("int", {{"columns", str(s.staging.columns)}, {"buffers", str(s.staging.buffers)}, {"runs", str(s.staging.runs)},
+                      {"row_length", str(s.staging.row_length)}, {"table_bytes", str(s.staging.table_bytes)}});
+  w.constants("bool", {{"aligned", word(s.staging.aligned)}, {"bulk", word(s.staging.mode == Staging::Bulk)}});
+  code.close(";");
+}
+
+void write_taps(KernelWriter& w, const TileProblem& problem, const TileSchedule& s) {
+  const auto each = [&](int64_t ir::ConvAxis::*field) {
+    return braced(Triple{problem.axes[0].*field, problem.axes[1].*field, problem.axes[2].*field});
+  };
+  w.code().line();
+  w.code().line("// Taps: see fma_kernel.cuh.");
+  w.constants("Int3", {{"kernel", each(&ir::ConvAxis::kernel)}, {"dilation", each(&ir::ConvAxis::dilation)},
+                       {"shift", each(&ir::ConvAxis::shift)}});
+  w.constants("Int3", {{"up", each(&ir::ConvAxis::up)}, {"down", each(&ir::ConvAxis::down)}});
+  w.constants("Int3", {{"first_offset", braced(s.cells.first_offset)}, {"last_offset", braced(s.cells.last_offset)}});
+  w.constants("bool", {{"unrolls", word(unrolls_taps(problem, s))}});
+}
+
+void write_products(KernelWriter& w, const TileSchedule& s) {
+  const int64_t slot_bytes = s.tile_channels * s.feeding.chunk_units * 16;
+  std::vector<std::string> products;
+  std::vector<std::string> stages;
+  std::vector<std::string> routines;
+  for (const std::vector<Product>& routine : s.passes->routines) {
+    const size_t first_stage = stages.size();
+    size_t next = 0;
+    for (const size_t end : stage_ends(routine, s.feeding.stage_slots)) {
+      const size_t first_product = products.size();
+      int64_t bytes = 0;
+      for (; next < end; bytes += routine[next++].slots * slot_bytes) {
+        const Product& product = routine[next];
+        products.push_back(braced(Ints{s.tiles->patch_row(product.offset), product.first_slot, product.slots, bytes}));
+      }
+      stages.push_back(str("{", first_product, ", ", products.size(), ", ", bytes, "}"));
+    }
+    routines.push_back(str("{", first_stage, ", ", stages.size(), "}"));
+  }
+  std::vector<std::string> passes;
+  int64_t bytes = 0;
+  for (size_t pass = 0; pass < s.passes->taps.size(); ++pass) {
+    passes.push_back(str("{", s.passes->routine_of_pass[pass], ", ", bytes, "}"));
+    bytes += std::ssize(s.passes->taps[pass]) * s.feeding.chunks * slot_bytes;
+  }
+
+  Code& code = w.code();
+  write_table(code, "static constexpr Product products", products);
+  write_table(code, "static constexpr Stage stages", stages);
+  write_table(code, "static constexpr Routine routines", routines);
+  w.constants("i64", {{"channel_tile_bytes", str(bytes)}});
+  Code outside(0);
+  write_table(outside, "__constant__ const Pass kPasses", passes);
+  w.preamble += outside.text() + "\n";
+  code.line("static UPFUSE_INLINE Pass pass_at(int pass) { return kPasses[pass]; }");
+  code.open("static UPFUSE_INLINE int slot_of(int phase)");
+  code.line("constexpr int slots[] = ", braced(s.passes->slot_of_phase), ";");
+  code.line("return slots[phase];");
+  code.close();
+}
+
+void write_feeding(KernelWriter& w, const TileProblem& problem, const TileSchedule& s) {
+  const Feeding& f = s.feeding;
+  Code& code = w.code();
+  code.line();
+  code.line("// Operands: see feeders.cuh.");
+  code.line("using Operand = ", device_type(problem.dtype), ";");
+  w.constants("int", {{"chunk_units", str(f.chunk_units)}, {"patch_rows", str(s.tiles->patch_rows)},
+                      {"patch_pitch", str(f.patch_pitch)}, {"patch_slots", str(f.patch_slots)}, {"patches_at", str(f.patches_at)}});
+  w.constants("int", {{"weight_slots", str(f.weight_slots)}, {"stage_bytes", str(f.stage_bytes)}, {"weights_at", str(f.weights_at)}});
+  w.constants("int", {{"loader_warps", str(f.loader_warps)}, {"load_batch", str(f.load_batch)}, {"input_vector", str(problem.input_vector)}});
+  w.constants("int", {{"worker_registers", str(f.worker_registers)}, {"feeder_registers", str(f.feeder_registers)}});
+  w.constants("bool", {{"uses_wgmma", word(s.engine == Engine::Wgmma)}, {"keeps_patch", word(f.keeps_patch)},
+                       {"prefetches", word(f.prefetches)}, {"bulk_weights", word(f.weights == Feeding::Bulk)}});
+  std::vector<std::string> segments;
+  for (const Tiles::Segment& segment : s.tiles->segments) segments.push_back(str("{", segment.first, ", ", braced(segment.offset), "}"));
+  write_table(code, "static constexpr Segment segments", segments);
+  write_products(w, s);
+}
+
+}  // namespace
+
+void write_tile_settings(KernelWriter& writer, const TileProblem& problem, const TileSchedule& schedule) {
+  write_geometry(writer, problem, schedule);
+  if (schedule.engine == Engine::Fma) write_taps(writer, problem, schedule);
+  if (schedule.uses_tensor_cores()) write_feeding(writer, problem, schedule);
+}
+
+BufferId add_packed_weights(PlanBuilder& builder, ir::NodeId conv, const TileProblem& problem, const TileSchedule& s) {
+  Packing packing{Packing::Fma, s.channel_tiles, s.tile_channels, s.lanes, s.channel_run, s.mixes_groups};
+  int64_t per_channel = problem.group_inputs * problem.axes[0].kernel * problem.axes[1].kernel * problem.axes[2].kernel;
+  if (s.uses_tensor_cores()) {
+    packing.kind = Packing::TensorCore;
+    packing.chunks = s.feeding.chunks;
+    packing.chunk_units = s.feeding.chunk_units;
+    for (size_t pass = 0; pass < s.passes->taps.size(); ++pass) {
+      std::vector<Ints>& products = packing.taps.emplace_back();
+      auto tap = s.passes->taps[pass].begin();
+      for (const Product& product : s.passes->routines[s.passes->routine_of_pass[pass]]) {
+        products.emplace_back(tap, tap + product.slots);
+        tap += product.slots;
+      }
+    }
+    per_channel = s.passes->total_slots * packing.chunks * packing.chunk_units * 16 / static_cast<int64_t>(size_of(problem.dtype));
+  }
+  return builder.add({Buffer::Constant, 0, conv, {s.channel_tiles * s.tile_channels * per_channel},
+                      s.uses_tensor_cores() ? problem.dtype : DType::Float32, Layout::Contiguous, packing});
+}
+
+}  // namespace upfuse::compiler

@@ -1,0 +1,55 @@
+#pragma once
+
+// Decides which nodes share a kernel. A node outside every group is recomputed wherever it is read.
+
+#include <array>
+#include <map>
+
+#include "ir/graph/graph.h"
+
+namespace upfuse::compiler {
+
+/// Depth, height and width. Tensors of lower rank have 1 in the leading places.
+using Triple = std::array<int64_t, 3>;
+
+inline int64_t volume(const Triple& box) { return box[0] * box[1] * box[2]; }
+
+/// The most values of one cell, phases times channels, that a tile kernel holds in registers.
+constexpr int64_t kMaxCellValues = 256;
+
+/// How a member's shape derives from its group's full shape.
+struct Level {
+  /// In a tile: the product of the pools so far.
+  Triple pool{1, 1, 1};
+  /// Reduced over the channels in a tile, and over the row in a row kernel.
+  bool reduced = false;
+
+  friend bool operator==(const Level&, const Level&) = default;
+};
+
+struct Group {
+  enum Kind {
+    Tile,  ///< a convolution and its epilogue
+    Rows,  ///< reductions over the same axes, and the ops between and after them
+    Map,   ///< one node
+  };
+  Kind kind;
+  ir::NodeId anchor;
+  std::map<ir::NodeId, Level> members;
+  /// The members that something outside the group reads.
+  std::vector<ir::NodeId> stored = {};
+  /// Why the group ends where it does.
+  std::vector<std::string> refusals = {};
+
+  /// The smallest box of pixels that holds whole windows of every pool.
+  [[nodiscard]] Triple pool() const;
+  [[nodiscard]] bool reduces() const;
+};
+
+/// The groups, in an order in which they can run.
+std::vector<Group> fuse(const ir::Graph& graph);
+
+/// Roughly the instructions that the node itself takes for one element.
+int own_cost(const ir::Node& node);
+
+}  // namespace upfuse::compiler

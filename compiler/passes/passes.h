@@ -1,0 +1,29 @@
+#pragma once
+
+#include "ir/graph/graph.h"
+
+namespace upfuse::compiler {
+
+struct PassOptions {
+  /// Allows the algebraic rewrites, which change rounding.
+  bool rewrites = true;
+  /// Convolutions keep a geometry that cuDNN can run.
+  bool for_cudnn = false;
+};
+
+struct OptimisedGraph {
+  ir::Graph graph;
+  /// The algebraic rewrites that applied.
+  std::vector<std::string> rewrites;
+};
+
+/// Rows longer than this are reduced in one pass over memory, by kernels of their own.
+constexpr int64_t kLongRow = 8192;
+
+/// The spec's ops as primitives.
+ir::Graph decompose(const ir::Spec& spec);
+
+/// Decomposes the spec and runs the list of passes. Every output of the result is a computed node of its own.
+OptimisedGraph optimise(const ir::Spec& spec, const PassOptions& options);
+
+}  // namespace upfuse::compiler

@@ -1,0 +1,48 @@
+#pragma once
+
+// A pass is a rule that is offered each node in turn, while the graph is built anew.
+
+#include <optional>
+
+#include "ir/graph/graph.h"
+
+namespace upfuse::compiler {
+
+struct Match {
+  /// The graph so far, to which the rule adds.
+  ir::Graph& graph;
+  /// Its operands are nodes of `graph`.
+  const ir::Node& node;
+  /// For each operand, whether this node is its only reader.
+  std::vector<bool> owns;
+  DType dtype;
+
+  /// A copy, since adding to the graph moves its nodes.
+  [[nodiscard]] ir::Node operand(int index) const { return graph[node.operands[index]]; }
+};
+
+/// The node that stands in for the match, if the rule applies.
+using Replacement = std::optional<ir::NodeId>;
+
+// simplify.cpp
+Replacement fold_constants(const Match& match);
+Replacement simplify(const Match& match);
+
+// conv_folding.cpp
+Replacement fold_bias(const Match& match);
+Replacement fold_scale(const Match& match);
+Replacement fold_average_pool(const Match& match);
+
+// linear_motion.cpp
+Replacement average_before_affine(const Match& match);
+
+/// True for an average pool whose windows all lie inside its input.
+bool is_plain_average(const ir::Graph& graph, const ir::Node& node);
+
+/// True when a value of `shape`, broadcast to `rank` axes, is constant along `axis`.
+inline bool is_constant_along(const Shape& shape, int rank, int axis) {
+  const int own = axis - (rank - static_cast<int>(shape.size()));
+  return own < 0 || shape[own] == 1;
+}
+
+}  // namespace upfuse::compiler

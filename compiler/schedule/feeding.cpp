@@ -1,0 +1,157 @@
+// Shares a tensor-core kernel's shared memory and registers between patches, weights and staging.
+
+#include <algorithm>
+
+#include "compiler/schedule/tile_schedule.h"
+
+namespace upfuse::compiler {
+namespace {
+
+constexpr int64_t kBarrierBytes = 1024;
+constexpr int64_t kMaxPatchSlots = 16;
+constexpr int64_t kMaxWeightSlots = 8;
+constexpr int64_t kStageBytes = 20 << 10;
+/// A loader thread keeps the address of each of its patch rows in registers.
+constexpr int64_t kMaxRowsPerLoader = 24;
+constexpr int64_t kMaxPrefetchBytes = 128 << 10;
+/// What a worker's thread needs beside its accumulators, and a loader's beside its data.
+constexpr int64_t kWorkerOverhead = 40, kLoaderOverhead = 32;
+
+/// Moves registers from the feeders to the workers if these need them. False where they do not suffice.
+bool share_registers(const Target& target, TileSchedule& schedule) {
+  Feeding& feeding = schedule.feeding;
+  const int64_t start = schedule.launch_registers();
+  feeding.worker_registers = 0;
+  feeding.feeder_registers = start;
+  if (schedule.engine == Engine::Mma || !target.has_wgmma() || schedule.accumulators() + 2 * kWorkerOverhead <= start) {
+    return schedule.accumulators() + kWorkerOverhead <= start;
+  }
+  const int64_t worker_warps = schedule.workers * schedule.warps;
+  feeding.feeder_registers = start >= 160 ? 88 : start >= 128 ? 72 : 56;
+  feeding.worker_registers = start + (start - feeding.feeder_registers) * feeding.warps / worker_warps / 8 * 8;
+  return schedule.accumulators() + kWorkerOverhead <= feeding.worker_registers;
+}
+
+bool plan_loads(const TileProblem& problem, TileSchedule& schedule) {
+  Feeding& feeding = schedule.feeding;
+  const int64_t rows = schedule.tiles->patch_rows;
+  const bool along_channels = problem.input_vector > 1;
+  const int64_t unit_lanes = along_channels ? feeding.chunk_units : 1;
+  feeding.loader_warps = (feeding.warps - (feeding.weights == Feeding::Resident ? 0 : 1)) / schedule.workers;
+  if (feeding.loader_warps == 0 || 32 % unit_lanes != 0) return false;
+  const int64_t own_rows = ceil_div(rows * unit_lanes, feeding.loader_warps * 32);
+  const int64_t unit_registers = along_channels || problem.dtype == DType::Float32 ? 4 : 8;
+  const int64_t room = (std::min<int64_t>(feeding.feeder_registers, 128) - kLoaderOverhead - own_rows) / unit_registers;
+  if (own_rows > kMaxRowsPerLoader || room < 1) return false;
+  const int64_t items = own_rows * feeding.chunk_units / unit_lanes;
+  feeding.batches = ceil_div(items, room);
+  feeding.load_batch = ceil_div(items, feeding.batches);
+  // Threads that store neighbouring units of a row must meet different banks.
+  const int64_t skew = along_channels ? std::max<int64_t>(1, 8 / feeding.chunk_units) : 0;
+  feeding.patch_pitch = round_up(rows - skew, 8) + skew;
+  feeding.prefetches = rows * feeding.chunks * feeding.chunk_units * 16 <= kMaxPrefetchBytes;
+  return true;
+}
+
+/// The smallest stage that deals the longest routine into as few stages as kStageBytes would.
+int64_t balanced_stage_slots(const PassTable& table, int64_t slot_bytes) {
+  int64_t widest = 1;
+  int64_t longest = 1;
+  for (const std::vector<Product>& routine : table.routines) {
+    int64_t slots = 0;
+    for (const Product& product : routine) {
+      widest = std::max(widest, product.slots);
+      slots += product.slots;
+    }
+    longest = std::max(longest, slots);
+  }
+  return std::max(widest, ceil_div(longest, ceil_div(longest * slot_bytes, kStageBytes)));
+}
+
+bool share_memory(const Target& target, TileSchedule& schedule) {
+  Feeding& feeding = schedule.feeding;
+  const PassTable& table = *schedule.passes;
+  // The driver keeps 1 KiB for each block.
+  int64_t free = (target.shared_bytes + 1024) / schedule.blocks_per_sm - 1024 - kBarrierBytes - 256 -
+                 schedule.workers * schedule.staging.bytes;
+  const int64_t slot_bytes = schedule.tile_channels * feeding.chunk_units * 16;
+  const int64_t patch_bytes = schedule.workers * feeding.chunk_units * feeding.patch_pitch * 16;
+  int64_t weight_bytes = 0;
+  if (feeding.weights == Feeding::Resident) {
+    // A slice that splits the passes may get the heaviest ones.
+    const int64_t passes = schedule.cells.passes();
+    int64_t slots = schedule.jobs() / passes * table.total_slots;
+    if (schedule.jobs() % passes != 0) {
+      for (const Ints& taps : table.taps) slots = std::max(slots, schedule.jobs() * std::ssize(taps));
+    }
+    weight_bytes = slots * feeding.chunks * slot_bytes;
+    feeding.stage_slots = table.total_slots;
+    feeding.weight_slots = feeding.stage_bytes = 0;
+  } else {
+    feeding.stage_slots = balanced_stage_slots(table, slot_bytes);
+    feeding.stage_bytes = feeding.stage_slots * slot_bytes;
+    feeding.weight_slots = 3;
+  }
+  feeding.patch_slots = feeding.keeps_patch ? feeding.chunks : std::min<int64_t>(2, feeding.chunks);
+  free -= weight_bytes + feeding.weight_slots * feeding.stage_bytes + feeding.patch_slots * patch_bytes;
+  if (free < 0 || feeding.patch_slots > kMaxPatchSlots) return false;
+
+  const auto grow = [&](int64_t& slots, int64_t bytes, int64_t most) {
+    const int64_t more = bytes == 0 ? 0 : std::clamp<int64_t>(most - slots, 0, free / bytes);
+    slots += more;
+    free -= more * bytes;
+  };
+  grow(feeding.patch_slots, patch_bytes, feeding.patch_slots + 1 < kMaxPatchSlots ? feeding.patch_slots + 1 : 0);
+  grow(feeding.weight_slots, feeding.stage_bytes, 4);
+  grow(feeding.patch_slots, patch_bytes, std::min(kMaxPatchSlots, std::max<int64_t>(3, 2 * feeding.chunks)));
+  grow(feeding.weight_slots, feeding.stage_bytes, kMaxWeightSlots);
+
+  feeding.weights_at = kBarrierBytes;
+  feeding.patches_at = feeding.weights_at + weight_bytes + feeding.weight_slots * feeding.stage_bytes;
+  schedule.staging_at = round_up(feeding.patches_at + feeding.patch_slots * patch_bytes, 128);
+  schedule.shared_bytes = schedule.staging_at + schedule.workers * schedule.staging.bytes;
+  return true;
+}
+
+}  // namespace
+
+void choose_feeding(const TileProblem& problem, const Target& target, TileSchedule& schedule, const NextChoice& next) {
+  Feeding& feeding = schedule.feeding;
+  if (!share_registers(target, schedule)) return;
+  const int64_t units = round_up(ceil_div(problem.group_inputs * static_cast<int64_t>(size_of(problem.dtype)), 16), 2);
+  const bool can_keep = schedule.jobs() > 1 && problem.groups * schedule.jobs() <= schedule.channel_tiles * schedule.cells.passes() &&
+                        (problem.groups == 1 || schedule.slices % problem.groups == 0);
+  for (feeding.chunk_units = 2; feeding.chunk_units <= std::min<int64_t>(units, 8); feeding.chunk_units += 2) {
+    feeding.chunks = ceil_div(units, feeding.chunk_units);
+    if (feeding.chunks * feeding.chunk_units * 8 > units * 9) continue;
+    for (const Feeding::Weights weights : {Feeding::Resident, Feeding::Bulk, Feeding::Async}) {
+      if (weights == Feeding::Bulk && !target.has_bulk_copy()) continue;
+      if (weights == Feeding::Async && schedule.engine == Engine::Wgmma) continue;
+      feeding.weights = weights;
+      if (!plan_loads(problem, schedule)) continue;
+      // Keeping the patch is always better where it fits.
+      feeding.keeps_patch = can_keep;
+      if (!share_memory(target, schedule)) {
+        feeding.keeps_patch = false;
+        if (!can_keep || !share_memory(target, schedule)) continue;
+      }
+      next();
+    }
+  }
+}
+
+std::vector<size_t> stage_ends(const std::vector<Product>& routine, int64_t stage_slots) {
+  std::vector<size_t> ends;
+  int64_t slots = stage_slots;
+  for (size_t i = 0; i < routine.size(); ++i) {
+    if (slots + routine[i].slots > stage_slots) {
+      ends.push_back(i);
+      slots = 0;
+    }
+    slots += routine[i].slots;
+    ++ends.back();
+  }
+  return ends;
+}
+
+}  // namespace upfuse::compiler

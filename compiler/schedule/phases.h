@@ -1,0 +1,50 @@
+#pragma once
+
+// Cuts a convolution's output into cells, and finds which tap links each phase of a cell to which input.
+
+#include <memory>
+
+#include "compiler/schedule/tile_problem.h"
+
+namespace upfuse::compiler {
+
+/// Phase p of cell q is output `cell * q + p + origin`. Its inputs are `step * q + offset`.
+struct Cells {
+  Triple cell, origin, step;
+  /// The phases that one job computes.
+  Triple pass;
+  /// The range of the offsets.
+  Triple first_offset, last_offset;
+  Extents count;
+
+  [[nodiscard]] int64_t passes() const { return volume(cell) / volume(pass); }
+};
+
+/// The ways to cut the problem that keep its pools inside a pass.
+std::vector<Cells> cell_choices(const TileProblem& problem);
+
+/// The input at `offset` times one tap for each of some consecutive slots.
+struct Product {
+  Triple offset;
+  int64_t first_slot, slots;
+
+  friend auto operator<=>(const Product&, const Product&) = default;
+};
+
+struct PassTable {
+  /// Where the accumulators keep each phase of a pass.
+  Ints slot_of_phase;
+  std::vector<std::vector<Product>> routines;
+  std::vector<int> routine_of_pass;
+  /// For each pass, the index into the kernel of each slot of each product.
+  std::vector<Ints> taps;
+  /// The offsets in use along each axis, ascending.
+  std::array<Ints, 3> offsets;
+  /// Over all passes.
+  int64_t total_products = 0, total_slots = 0;
+};
+
+/// No product has more than `most_slots`. Null where the kernel has no taps at all, or too many to write out.
+std::shared_ptr<const PassTable> make_pass_table(const TileProblem& problem, const Cells& cells, int64_t most_slots);
+
+}  // namespace upfuse::compiler

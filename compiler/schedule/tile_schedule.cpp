@@ -1,0 +1,63 @@
+#include "compiler/schedule/tile_schedule.h"
+
+#include <llvm/ADT/StringExtras.h>
+
+#include "ir/text.h"
+
+namespace upfuse::compiler {
+
+int64_t TileSchedule::launch_registers() const {
+  constexpr int64_t kRegisterFile = 65536;
+  return std::min<int64_t>(255, kRegisterFile / (threads() * blocks_per_sm) / 8 * 8);
+}
+
+Size TileSchedule::blocks(const Target& target) const {
+  const Size needed = ceil_div(tiles->count, workers * std::max<int64_t>(stretch, 1));
+  if (!uses_tensor_cores()) return needed * slices;
+  return min(needed, std::max<int64_t>(1, target.multiprocessors * blocks_per_sm / slices)) * slices;
+}
+
+std::string TileSchedule::text() const {
+  constexpr std::array kEngines{"wgmma", "mma", "fma", "load"};
+  constexpr std::array kRowModes{"padded", "aligned", "whole", "exact"};
+  constexpr std::array kStores{"direct", "copy", "bulk"};
+  constexpr std::array kWeights{"resident", "bulk", "async"};
+  std::string text = str(kEngines[static_cast<int>(engine)], " cells=", tiles->size, " channels=", tile_channels,
+                         " pass=", join(cells.pass, "x"), " origin=", join(cells.origin, ","), " slices=", slices,
+                         " stretch=", stretch, " span=", tiles->span_planes, " blocks=", blocks_per_sm);
+  if (uses_tensor_cores()) {
+    text += str(" workers=", workers, "x", warps, " feeders=", feeding.warps, " rows=", kRowModes[static_cast<int>(tiles->mode)],
+                " chunk=", feeding.chunk_units, " keep=", feeding.keeps_patch, " weights=", kWeights[feeding.weights]);
+  } else {
+    text += str(" warps=", warps, " lanes=", lanes, " mix=", mixes_groups);
+  }
+  text += str(" store=", kStores[staging.mode]);
+  return staging.mode == Staging::Direct ? text : str(text, " staged=", staging.columns * lanes, "x", staging.buffers);
+}
+
+bool matches(const std::string& text, const std::string& wanted) {
+  llvm::SmallVector<llvm::StringRef> words;
+  llvm::SplitString(wanted, words);
+  const std::string padded = str(" ", text, " ");
+  return llvm::all_of(words, [&](llvm::StringRef word) { return padded.find(str(" ", word.lower(), " ")) != std::string::npos; });
+}
+
+bool unrolls_taps(const TileProblem& problem, const TileSchedule& schedule) {
+  constexpr double kMaxUnrolledProducts = 4096, kMaxOffsets = 128;
+  const Cells& cells = schedule.cells;
+  double offsets = 1;
+  for (size_t i = 0; i < 3; ++i) offsets *= static_cast<double>(cells.last_offset[i] - cells.first_offset[i] + 1);
+  const double per_value = problem.multiplies() / problem.output_elements() / static_cast<double>(problem.group_inputs);
+  const int64_t channels_unrolled = problem.group_inputs <= 4 ? problem.group_inputs : 2;
+  return cells.passes() == 1 && offsets <= kMaxOffsets &&
+         per_value * static_cast<double>(schedule.accumulators() * channels_unrolled) <= kMaxUnrolledProducts;
+}
+
+int64_t vector_along_w(const TileProblem& problem, const Cells& cells, const Triple& pool) {
+  const Size width = floor_div(problem.output[2], pool[2]);
+  int64_t vector = 8;
+  while (cells.pass[2] / pool[2] % vector != 0 || cells.origin[2] % vector != 0 || !width.is_multiple_of(vector)) vector /= 2;
+  return vector;
+}
+
+}  // namespace upfuse::compiler

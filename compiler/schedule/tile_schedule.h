@@ -1,0 +1,100 @@
+#pragma once
+
+// One way to run a TileProblem: the choices, and the sizes that follow from them.
+
+#include <functional>
+
+#include "compiler/schedule/tiles.h"
+#include "compiler/target.h"
+
+namespace upfuse::compiler {
+
+enum class Engine { Wgmma, Mma, Fma, Load };
+
+/// How the main output leaves: see device/staged_store.cuh.
+struct Staging {
+  enum Mode { Direct, Copy, Bulk };
+  Mode mode = Direct;
+  /// Channels of each lane that are staged at a time.
+  int64_t columns = 0;
+  int64_t buffers = 0, runs = 0, row_length = 0, table_bytes = 0;
+  bool aligned = false;
+  /// For each worker.
+  int64_t bytes = 0;
+};
+
+/// How a tensor-core kernel is fed: see device/feeders.cuh.
+struct Feeding {
+  enum Weights { Resident, Bulk, Async };
+  Weights weights = Resident;
+  int64_t warps = 0, loader_warps = 0;
+  /// 16-byte units of input channels in a chunk.
+  int64_t chunk_units = 0, chunks = 0;
+  /// The patch is loaded once for all jobs of a tile.
+  bool keeps_patch = false;
+  int64_t patch_pitch = 0, patch_slots = 0;
+  /// `stage_slots` is the most phase slots of weights in a stage.
+  int64_t weight_slots = 0, stage_slots = 0, stage_bytes = 0;
+  int64_t load_batch = 0, batches = 0;
+  bool prefetches = false;
+  /// 0 where warps keep the registers that they start with.
+  int64_t worker_registers = 0, feeder_registers = 0;
+  int64_t weights_at = 0, patches_at = 0;
+};
+
+struct TileSchedule {
+  Engine engine = Engine::Load;
+  Cells cells;
+  std::shared_ptr<const PassTable> passes;
+  std::shared_ptr<const Tiles> tiles;
+
+  /// `warps` is for each worker, `rows` is cells for each thread, `lanes` is threads for each cell.
+  int64_t workers = 1, warps = 8, rows = 2, lanes = 4;
+  int64_t blocks_per_sm = 1;
+  int64_t tile_channels = 0, channel_run = 1;
+  /// A tile of channels may hold several groups.
+  bool mixes_groups = false;
+  int64_t channel_tiles = 0, slices = 1;
+  /// Consecutive tiles that a worker takes; 0 for its whole share.
+  int64_t stretch = 0;
+  Staging staging;
+  Feeding feeding;
+  int64_t staging_at = 0, shared_bytes = 0;
+  double seconds = 0;
+
+  [[nodiscard]] bool uses_tensor_cores() const { return engine == Engine::Wgmma || engine == Engine::Mma; }
+  [[nodiscard]] int64_t threads() const { return (workers * warps + feeding.warps) * 32; }
+  [[nodiscard]] int64_t columns() const { return tile_channels / lanes; }
+  [[nodiscard]] int64_t accumulators() const { return rows * volume(cells.pass) * columns(); }
+  /// Of one tile, in one slice.
+  [[nodiscard]] int64_t jobs() const { return channel_tiles * cells.passes() / slices; }
+  /// The most registers that a thread can start with.
+  [[nodiscard]] int64_t launch_registers() const;
+  /// The most columns of a wgmma instruction: ptxas wants each to fit the registers that a thread starts with.
+  [[nodiscard]] int64_t widest_product() const { return std::min<int64_t>(256, (launch_registers() - 32) * 2); }
+  [[nodiscard]] Size blocks(const Target& target) const;
+  /// The choices as words, for the plan and for `--schedule`.
+  [[nodiscard]] std::string text() const;
+};
+
+/// True when each word of `wanted` is a word of `text`.
+bool matches(const std::string& text, const std::string& wanted);
+
+/// Vector accesses along w at this level can be this long.
+int64_t vector_along_w(const TileProblem& problem, const Cells& cells, const Triple& pool);
+
+/// The FMA kernel's loops over the taps are short enough to unroll, and are the same in every job.
+bool unrolls_taps(const TileProblem& problem, const TileSchedule& schedule);
+
+/// Offers every schedule that fits the target, with its estimated time.
+void for_each_schedule(const TileProblem& problem, const Target& target, const std::function<void(const TileSchedule&)>& offer);
+
+// The parts of for_each_schedule. Each completes `schedule` in every way that it can, and calls `next` on each.
+using NextChoice = std::function<void()>;
+void choose_staging(const TileProblem& problem, const Target& target, TileSchedule& schedule, const NextChoice& next);
+void choose_feeding(const TileProblem& problem, const Target& target, TileSchedule& schedule, const NextChoice& next);
+
+/// The products of a routine, dealt into stages: for each stage, the end of its products.
+std::vector<size_t> stage_ends(const std::vector<Product>& routine, int64_t stage_slots);
+
+}  // namespace upfuse::compiler

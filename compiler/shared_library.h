@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+
+namespace upfuse {
+
+/// One of NVIDIA's libraries, opened on first use so that upfuse starts without it. It is never closed.
+class SharedLibrary {
+ public:
+  /// Looks where the loader does, then in `directory`. Throws an Error that names `title` and `remedy`.
+  SharedLibrary(std::string title, const std::string& file, const std::string& directory, std::string remedy);
+
+  template <class Function>
+  Function find(const char* name) const {
+    return reinterpret_cast<Function>(address_of(name));
+  }
+
+ private:
+  [[nodiscard]] void* address_of(const char* name) const;
+
+  std::string title_, remedy_;
+  void* handle_;
+};
+
+}  // namespace upfuse
+
+#define UPFUSE_QUOTE(name) #name
+/// Declares a member that calls a library function. The header's macros may rename it, as in cuMemAlloc_v2.
+#define UPFUSE_IMPORT(name) decltype(&::name) name = library.find<decltype(&::name)>(UPFUSE_QUOTE(name))

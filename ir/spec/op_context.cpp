@@ -1,0 +1,109 @@
+#include "ir/spec/op_context.h"
+
+#include <algorithm>
+
+#include "ir/spec/limits.h"
+#include "ir/text.h"
+
+namespace upfuse::ir {
+
+ValueId Scope::define(Value value, const Item& place) {
+  const std::string name = quote(value.name);
+  if (value.name.empty()) place.fail("a name must not be empty");
+  if (has(value.name)) place.fail("duplicate name " + name);
+  if (std::ssize(value.shape) > kMaxRank) place.fail(str(name, " has more than ", kMaxRank, " axes"));
+  double count = 1;
+  for (const Size& size : value.shape) {
+    require(kMaxAxis - size, place, str("an axis of ", name, " is longer than ", kMaxAxis));
+    count *= static_cast<double>(size.hint());
+  }
+  if (count > kMaxElements) place.fail(str(name, " has more than ", kMaxElements, " elements"));
+  const auto id = static_cast<ValueId>(spec_.values.size());
+  ids_[value.name] = id;
+  spec_.values.push_back(std::move(value));
+  return id;
+}
+
+ValueId Scope::lookup(const Item& name) const {
+  const auto found = ids_.find(name.text());
+  if (found != ids_.end()) return found->second;
+  std::vector<std::string> known;
+  for (const auto& entry : ids_) known.push_back(entry.first);
+  name.fail(str("no input, param or earlier result is named ", quote(name.text()), suggestion(name.text(), known)));
+}
+
+void Scope::require(const Size& slack, const Item& place, const std::string& complaint, const std::string& detail) {
+  if (slack.hint() < 0) place.fail(complaint + detail);
+  const auto same = [&](const Constraint& other) { return other.slack == slack; };
+  if (!slack.is_fixed() && std::none_of(spec_.constraints.begin(), spec_.constraints.end(), same)) {
+    spec_.constraints.push_back({slack, complaint});
+  }
+}
+
+void OpContext::require_rank(int low, int high) const {
+  if (rank() < low || rank() > high) {
+    arguments.owner().fail(str(kind, " needs an input of ", low, high == kMaxRank ? " or more" : str(" to ", high),
+                               " axes, but gets ", bracketed(hints(input))));
+  }
+}
+
+int64_t OpContext::fixed_size(int axis) const {
+  if (!input[axis].is_fixed()) {
+    arguments.owner().fail(str(kind, " needs a fixed size along axis ", axis, ", not one from dims"));
+  }
+  return input[axis].hint();
+}
+
+Ints OpContext::for_all_axes(int64_t value) const {
+  Ints values(rank() - 2, value);
+  return values;
+}
+
+Ints OpContext::per_axis(std::string_view key, int64_t low, const std::optional<Ints>& fallback) const {
+  if (fallback && !arguments.find(key)) return *fallback;
+  const Item item = arguments.require(key);
+  Ints values;
+  for (const Item& entry : item.one_or_more()) values.push_back(entry.integer(low, kMaxWindow));
+  if (values.size() == 1) return for_all_axes(values[0]);
+  if (std::ssize(values) != rank() - 2) {
+    item.fail(str(key, " has ", values.size(), " entries, but the input ", bracketed(hints(input)), " has ", rank() - 2,
+                  " spatial axes"));
+  }
+  return values;
+}
+
+int OpContext::axis(const Item& item) const {
+  const int64_t value = item.integer(-kMaxAxis, kMaxAxis);
+  if (value < -rank() || value >= rank()) {
+    item.fail(str("dim ", value, " is out of range for an input of shape ", bracketed(hints(input))));
+  }
+  return static_cast<int>(value < 0 ? value + rank() : value);
+}
+
+std::vector<int> OpContext::axes(const Item& item) const {
+  std::vector<int> list;
+  for (const Item& entry : item.one_or_more()) {
+    if (std::count(list.begin(), list.end(), axis(entry)) > 0) entry.fail(str("dim names axis ", axis(entry), " twice"));
+    list.push_back(axis(entry));
+  }
+  if (list.empty()) item.fail("dim must name at least one axis");
+  std::sort(list.begin(), list.end());
+  return list;
+}
+
+ValueId OpContext::add_weight(const std::string& suffix, const Ints& shape, float low, float high) const {
+  return scope.define({str(name, ".", suffix), Value::Weight, Shape(shape.begin(), shape.end()), low, high},
+                      arguments.place_of("name"));
+}
+
+void OpContext::require_not_empty(const Size& size, int axis, std::string_view key) const {
+  scope.require(size - 1, arguments.place_of(key), str(key, " leaves axis ", axis, " of ", kind, " ", quote(name), " empty"),
+                str(": the input is ", bracketed(hints(input)), ", and the size would be ", size.hint()));
+}
+
+void OpContext::require_equal(const Size& a, const Size& b, const Item& place, const std::string& complaint) const {
+  scope.require(a - b, place, complaint);
+  scope.require(b - a, place, complaint);
+}
+
+}  // namespace upfuse::ir

@@ -1,0 +1,69 @@
+#include "ir/spec/limits.h"
+#include "ir/spec/op_readers.h"
+#include "ir/text.h"
+
+namespace upfuse::ir {
+namespace {
+
+Shape broadcast(const OpContext& op, const Shape& other, const Item& place) {
+  const bool longer = other.size() > op.input.size();
+  Shape shape = longer ? other : op.input;
+  const Shape& shorter = longer ? op.input : other;
+  const std::string complaint =
+      str(op.kind, " ", quote(op.name), " cannot broadcast ", quote(place.text()), " with its input");
+  for (size_t i = 0; i < shorter.size(); ++i) {
+    Size& size = shape[shape.size() - shorter.size() + i];
+    if (size == 1) size = shorter[i];
+    if (shorter[i] == 1) continue;
+    if (size.hint() != shorter[i].hint()) {
+      place.fail(str(complaint, ": ", bracketed(hints(other)), " and ", bracketed(hints(op.input))));
+    }
+    op.require_equal(size, shorter[i], place, complaint);
+  }
+  return shape;
+}
+
+}  // namespace
+
+ReadOp read_unary(const OpContext& op) {
+  const Fields& arguments = op.arguments;
+  PointwiseOp pointwise{&function_named(op.kind), {}};
+  for (const Function::Parameter& parameter : pointwise.function->parameters) {
+    pointwise.others.emplace_back(static_cast<float>(arguments.number(parameter.name, parameter.fallback)));
+  }
+  if (const auto form = arguments.find("approximate"); form && form->choice({"none", "tanh"}) == 1) {
+    pointwise.function = &function_named("gelu_tanh");
+  }
+  if (op.kind == "clamp" && !arguments.find("min") && !arguments.find("max")) {
+    arguments.owner().fail("clamp needs 'min' or 'max'");
+  }
+  if (op.kind == "hardtanh" && std::get<float>(pointwise.others[0]) > std::get<float>(pointwise.others[1])) {
+    arguments.place_of("min_val").fail("min_val must not be greater than max_val");
+  }
+  return {pointwise, op.input};
+}
+
+ReadOp read_binary(const OpContext& op) {
+  const Function* function = &function_named(op.kind);
+  const Item other = op.arguments.require("other");
+  // `add: 1` is the number, although a result may be named 1; `add: inf` is a value of that name, if there is one.
+  const bool spelt_as_number = !other.is_scalar() || other.text().find_first_of("+-.0123456789") == 0;
+  const bool named = other.is_scalar() && op.scope.has(other.text());
+  if (other.as_number() ? spelt_as_number || !named : spelt_as_number && !named) {
+    return {PointwiseOp{function, {static_cast<float>(other.number())}}, op.input};
+  }
+  const ValueId id = op.scope.lookup(other);
+  return {PointwiseOp{function, {id}}, broadcast(op, op.scope.spec().values[id].shape, other)};
+}
+
+ReadOp read_prelu(const OpContext& op) {
+  const std::optional<Item> given = op.arguments.find("num_parameters");
+  const int64_t count = given ? given->integer(1, kMaxAxis) : 1;
+  if (count != 1) {
+    const int64_t channels = op.rank() > 1 ? op.fixed_size(1) : 1;
+    if (count != channels) given->fail(str("num_parameters must be 1 or the input's channels (", channels, ")"));
+  }
+  return {PreluOp{op.add_weight("weight", {count}, 0.05F, 0.5F)}, op.input};
+}
+
+}  // namespace upfuse::ir

@@ -1,0 +1,192 @@
+#include "ir/spec/reader.h"
+
+#include <llvm/Support/Path.h>
+
+#include <algorithm>
+
+#include "ir/spec/limits.h"
+#include "ir/spec/op_table.h"
+#include "ir/text.h"
+
+namespace upfuse::ir {
+namespace {
+
+void read_settings(const Fields& top, Spec& spec) {
+  if (const auto name = top.find("name")) spec.name = name->text();
+  if (const auto dtype = top.find("dtype")) {
+    const std::map<std::string, DType> aliases = {{"fp32", DType::Float32}, {"float", DType::Float32},
+                                                  {"fp16", DType::Float16}, {"half", DType::Float16},
+                                                  {"bf16", DType::BFloat16}};
+    const auto alias = aliases.find(normalised(dtype->text()));
+    spec.dtype =
+        alias != aliases.end() ? alias->second : static_cast<DType>(dtype->choice({"float32", "float16", "bfloat16"}));
+  }
+  if (const auto math = top.find("math")) spec.math = static_cast<Math>(math->choice({"tf32", "ieee"}));
+  if (const auto layout = top.find("layout")) {
+    spec.layout = static_cast<Layout>(layout->choice({"contiguous", "channels_last"}));
+  }
+}
+
+Size read_input_size(const Item& item, const Spec& spec) {
+  const std::vector<std::string>& names = spec.dim_names;
+  const auto index = static_cast<int>(std::find(names.begin(), names.end(), item.text()) - names.begin());
+  if (index < std::ssize(names)) return Size::dim(index, spec.dim_hints[index]);
+  if (!item.as_number()) {
+    item.fail(str(quote(item.text()), " is neither a number nor a name from dims", suggestion(item.text(), names)));
+  }
+  return item.integer(1, kMaxAxis);
+}
+
+void read_inputs(const Fields& top, Scope& scope) {
+  Spec& spec = scope.spec();
+  const std::vector<Entry> dims = top.find("dims") ? top.require("dims").entries() : std::vector<Entry>();
+  for (const Entry& dim : dims) {
+    spec.dim_names.push_back(dim.name);
+    spec.dim_hints.push_back(dim.value.integer(1, kMaxAxis));
+  }
+  for (const Entry& input : top.require("inputs").entries()) {
+    Shape shape;
+    for (const Item& size : input.value.labelled("the shape of " + quote(input.name)).list()) {
+      shape.push_back(read_input_size(size, spec));
+      // Only the batch may be empty.
+      if (shape.size() > 1) scope.require(shape.back() - 1, size, str("input ", quote(input.name), " is empty"));
+    }
+    scope.define({input.name, Value::Input, shape}, input.key);
+  }
+  if (spec.values.empty()) top.require("inputs").fail("a spec needs at least one input");
+  for (int index = 0; index < std::ssize(dims); ++index) {
+    const auto uses_dim = [&](const Value& input) {
+      return std::count(input.shape.begin(), input.shape.end(), Size::dim(index, spec.dim_hints[index])) > 0;
+    };
+    if (std::none_of(spec.values.begin(), spec.values.end(), uses_dim)) {
+      dims[index].key.fail(str("no input uses the dim ", quote(dims[index].name)));
+    }
+  }
+}
+
+void read_params(const Item& params, Scope& scope) {
+  for (const Entry& param : params.entries()) {
+    Shape shape;
+    for (const Item& size : param.value.labelled("the shape of " + quote(param.name)).list()) {
+      shape.emplace_back(size.integer(1, kMaxAxis));
+    }
+    scope.define({param.name, Value::Weight, shape}, param.key);
+  }
+}
+
+struct OpName {
+  const OpInfo* info;
+  /// From a 1d, 2d or 3d suffix; 0 without one.
+  int spatial_rank;
+};
+
+OpName find_op(const Item& word) {
+  const std::string wanted = normalised(word.text());
+  std::vector<std::string> names;
+  for (const OpInfo& info : op_table()) {
+    const std::string name = normalised(info.name);
+    if (wanted == name) return {&info, 0};
+    for (int rank = 1; info.has_rank_suffix && rank <= 3; ++rank) {
+      if (wanted == str(name, rank, "d")) return {&info, rank};
+    }
+    names.emplace_back(info.name);
+  }
+  const bool unspaced = word.text().find(':') != std::string::npos;
+  word.fail(str("unknown op ", quote(word.text()),
+                unspaced ? "; YAML needs a space after the colon" : suggestion(word.text(), names)));
+}
+
+Fields read_arguments(const Item& word, const std::optional<Item>& given, const OpInfo& info) {
+  std::vector<Entry> entries;
+  if (given && given->is_map()) {
+    entries = given->entries();
+  } else if (given && !given->is_null()) {
+    if (!info.has_shorthand) {
+      given->fail(info.keys.empty() ? str(info.name, " takes no value")
+                                    : str(info.name, " needs its arguments by name: {", info.keys[0], ": ...}"));
+    }
+    entries.push_back({info.keys[0], word, given->labelled(info.keys[0])});
+  }
+  std::vector<std::string> allowed = info.keys;
+  allowed.insert(allowed.end(), {"name", "input"});
+  return {word, std::string(info.name), std::move(entries), allowed};
+}
+
+void read_op(const Item& item, Scope& scope) {
+  Item word = item.labelled("an op");
+  std::optional<Item> given;
+  if (item.is_map()) {
+    const std::vector<Entry> entries = item.entries();
+    if (entries.empty()) item.fail("an item of ops must name an op");
+    if (entries.size() > 1) {
+      entries[1].key.fail(str("an item of ops holds one op: indent ", quote(entries[1].name), " further if it is an ",
+                              "argument of ", quote(entries[0].name), ", or start a new item with '-'"));
+    }
+    word = entries[0].key;
+    given = entries[0].value;
+  }
+  const OpName op = find_op(word);
+  const Fields arguments = read_arguments(word, given, *op.info);
+
+  Spec& spec = scope.spec();
+  const std::optional<Item> source = arguments.find("input");
+  const ValueId input = source ? scope.lookup(*source) : spec.ops.empty() ? 0 : spec.ops.back().result;
+  const std::string name = arguments.find("name") ? arguments.require("name").text() : str(spec.ops.size());
+  if (scope.has(name)) arguments.place_of("name").fail("duplicate name " + quote(name));
+  const OpContext context{scope, op.info->name, name, arguments, spec.values[input].shape};
+  const bool flat_batch_norm = op.info->name == "batch_norm" && op.spatial_rank == 1 && context.rank() == 2;
+  if (op.spatial_rank != 0 && op.spatial_rank != context.rank() - 2 && !flat_batch_norm) {
+    word.fail(str(word.text(), " needs an input of ", op.spatial_rank + 2, " axes, but gets ",
+                  bracketed(hints(context.input))));
+  }
+  ReadOp read = op.info->read(context);
+  const ValueId result = scope.define({name, Value::Result, std::move(read.shape)}, arguments.place_of("name"));
+  spec.ops.push_back({op.info->name, input, result, std::move(read.detail)});
+}
+
+void read_outputs(const Item& outputs, Scope& scope) {
+  Spec& spec = scope.spec();
+  for (const Item& name : outputs.one_or_more()) {
+    for (const Output& earlier : spec.outputs) {
+      if (earlier.name == name.text()) name.fail("duplicate output " + quote(name.text()));
+    }
+    spec.outputs.push_back({name.text(), scope.lookup(name)});
+  }
+  if (spec.outputs.empty()) outputs.fail("outputs must name at least one value");
+}
+
+}  // namespace
+
+Spec read_spec(std::string text, const std::string& origin) {
+  const Document document(std::move(text), origin);
+  const Item root = document.root();
+  const std::vector<Entry> entries = root.entries();
+  // The version comes first: a newer format may have keys that this one does not know.
+  for (const Entry& entry : entries) {
+    if (normalised(entry.name) == "version" && entry.value.integer(1, kMaxAxis) > kFormatVersion) {
+      entry.value.fail(str("this upfuse reads format version ", kFormatVersion, "; a newer one is needed"));
+    }
+  }
+  const Fields top(root, "a spec", entries,
+                   {"version", "name", "dtype", "math", "layout", "dims", "inputs", "params", "ops", "outputs"});
+  Spec spec;
+  spec.name = llvm::sys::path::stem(origin).str();
+  Scope scope(spec);
+  read_settings(top, spec);
+  read_inputs(top, scope);
+  if (const auto params = top.find("params")) read_params(*params, scope);
+
+  const Item ops = top.require("ops");
+  const std::vector<Item> items = ops.list();
+  if (items.empty() || std::ssize(items) > kMaxOps) ops.fail(str("ops must hold between 1 and ", kMaxOps, " ops"));
+  for (const Item& item : items) read_op(item, scope);
+
+  if (const auto outputs = top.find("outputs")) {
+    read_outputs(*outputs, scope);
+  } else {
+    spec.outputs.push_back({"output", spec.ops.back().result});
+  }
+  return spec;
+}
+
+}  // namespace upfuse::ir

@@ -1,0 +1,137 @@
+#pragma once
+
+// A pipeline as its author wrote it: checked, with every default filled in and every shape known.
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/functions.h"
+#include "ir/size.h"
+#include "upfuse/tensor.h"
+
+namespace upfuse::ir {
+
+enum class Math { Tf32, Ieee };
+enum class Boundary { Constant, Reflect, Replicate };
+
+/// An index into Spec::values.
+using ValueId = int;
+
+struct Value {
+  enum Role { Input, Weight, Result };
+  std::string name;
+  Role role;
+  Shape shape;
+  /// The range that seeded random data is drawn from.
+  float low = -1.7F, high = 1.7F;
+};
+
+struct ConvOp {
+  bool transposed;
+  Ints kernel, stride, padding, dilation;
+  int64_t groups;
+  ValueId weight;
+  std::optional<ValueId> bias;
+};
+
+struct PointwiseOp {
+  const Function* function;
+  /// The operands that follow the input.
+  std::vector<std::variant<float, ValueId>> others;
+};
+
+struct PreluOp {
+  ValueId weight;
+};
+
+struct PoolOp {
+  enum Kind { Max, Average, AdaptiveAverage };
+  Kind kind;
+  Ints kernel = {}, stride = {}, padding = {}, dilation = {};
+  bool count_include_pad = true;
+};
+
+struct SoftmaxOp {
+  bool log;
+  std::vector<int> axes;
+};
+
+struct ReduceOp {
+  enum Kind { Sum, Mean, Max, Min, LogSumExp };
+  Kind kind;
+  std::vector<int> axes;
+  bool keepdim;
+};
+
+struct NormOp {
+  /// Statistics are taken over these axes, and over blocks of `channel_block` channels.
+  std::vector<int> axes;
+  int64_t channel_block = 1;
+  /// The axes along which the weights vary.
+  std::vector<int> weight_axes = {1};
+  float eps = 0;
+  std::optional<ValueId> weight = {}, bias = {}, running_mean = {}, running_var = {};
+};
+
+/// `slice` and `pad`: along each axis, output i is input i + offset.
+struct ShiftOp {
+  Shape offsets;
+  Boundary boundary = Boundary::Constant;
+  float fill = 0;
+  /// No output lies outside the input.
+  bool only_crops = true;
+};
+
+struct CatOp {
+  std::vector<ValueId> inputs;
+  int axis;
+};
+
+struct Op {
+  using Detail = std::variant<ConvOp, PointwiseOp, PreluOp, PoolOp, SoftmaxOp, ReduceOp, NormOp, ShiftOp, CatOp>;
+  std::string_view kind;
+  ValueId input;
+  ValueId result;
+  Detail detail;
+
+  /// The values that it reads, its own weights aside.
+  [[nodiscard]] std::vector<ValueId> operands() const;
+};
+
+struct Output {
+  std::string name;
+  ValueId value;
+};
+
+struct Spec {
+  std::string name;
+  DType dtype = DType::Float32;
+  Math math = Math::Tf32;
+  Layout layout = Layout::Contiguous;
+  std::vector<std::string> dim_names;
+  Ints dim_hints;
+  std::vector<Constraint> constraints;
+  std::vector<Value> values;
+  std::vector<Op> ops;
+  std::vector<Output> outputs;
+
+  [[nodiscard]] std::vector<ValueId> with_role(Value::Role role) const;
+  [[nodiscard]] TensorInfo info(ValueId id, std::span<const int64_t> dims) const;
+  [[nodiscard]] std::vector<TensorInfo> infos(Value::Role role, std::span<const int64_t> dims) const;
+  [[nodiscard]] std::vector<TensorInfo> output_infos(std::span<const int64_t> dims) const;
+  /// Throws an Error that names the first constraint which `dims` break.
+  void check_dims(std::span<const int64_t> dims) const;
+  /// The dims that give the inputs their shapes in `tensors`.
+  [[nodiscard]] Ints dims_of(const Tensors& tensors) const;
+};
+
+/// The tensor that `wanted` names. Throws an Error if it is missing or misshapen.
+const Tensor& require_tensor(const Tensors& tensors, const TensorInfo& wanted);
+void require_shape(const Tensor& tensor, const TensorInfo& wanted);
+
+/// What `upfuse check` prints.
+std::string describe(const Spec& spec);
+
+}  // namespace upfuse::ir

@@ -1,0 +1,52 @@
+#include "ir/text.h"
+
+#include <llvm/ADT/StringExtras.h>
+
+#include <array>
+#include <charconv>
+
+namespace upfuse {
+
+std::string exact_text(float value) {
+  std::array<char, 32> buffer{};
+  return {buffer.data(), std::to_chars(buffer.begin(), buffer.end(), value).ptr};
+}
+
+std::string fixed_text(double value, int decimals) {
+  std::array<char, 400> buffer{};
+  return {buffer.data(), std::to_chars(buffer.begin(), buffer.end(), value, std::chars_format::fixed, decimals).ptr};
+}
+
+std::string bytes_text(double bytes) {
+  if (bytes < 1024) return fixed_text(bytes, 0) + " B";
+  for (const char* unit : {" KiB", " MiB"}) {
+    bytes /= 1024;
+    if (bytes < 1024) return fixed_text(bytes, 1) + unit;
+  }
+  return fixed_text(bytes / 1024, 2) + " GiB";
+}
+
+std::string quote(std::string_view text) {
+  std::string result = "'";
+  for (const char c : text) {
+    const auto byte = static_cast<unsigned char>(c);
+    result += byte < ' ' || byte == 0x7f ? "\\x" + llvm::toHex(llvm::StringRef(&c, 1)) : std::string(1, c);
+  }
+  return result + "'";
+}
+
+std::string suggestion(std::string_view word, const std::vector<std::string>& words) {
+  const std::string wanted = llvm::StringRef(word).lower();
+  const std::string* nearest = nullptr;
+  auto limit = static_cast<unsigned>(std::max<size_t>(2, word.size() / 2));
+  for (const std::string& candidate : words) {
+    const unsigned distance = llvm::StringRef(wanted).edit_distance(llvm::StringRef(candidate).lower(), true, limit);
+    if (distance < limit || (distance == limit && nearest == nullptr)) {
+      nearest = &candidate;
+      limit = distance;
+    }
+  }
+  return nearest != nullptr ? str("; did you mean ", quote(*nearest), "?") : "";
+}
+
+}  // namespace upfuse

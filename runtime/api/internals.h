@@ -1,0 +1,15 @@
+#pragma once
+
+#include "ir/spec/spec.h"
+#include "upfuse/spec.h"
+
+namespace upfuse {
+
+const ir::Spec& internals(const Spec& spec);
+
+/// The dims in the spec's order, checked against its constraints.
+Ints ordered_dims(const ir::Spec& spec, const Dims& dims);
+
+Verification compare(const ir::Spec& spec, const Tensors& outputs, const Tensors& expected);
+
+}  // namespace upfuse

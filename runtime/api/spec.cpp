@@ -1,0 +1,64 @@
+#include <algorithm>
+
+#include "ir/reference/agreement.h"
+#include "ir/reference/reference.h"
+#include "ir/spec/reader.h"
+#include "ir/text.h"
+#include "runtime/api/internals.h"
+#include "runtime/files/file_io.h"
+
+namespace upfuse {
+
+const ir::Spec& internals(const Spec& spec) { return *spec.spec_; }
+
+Ints ordered_dims(const ir::Spec& spec, const Dims& dims) {
+  Ints sizes = spec.dim_hints;
+  for (const auto& [name, size] : dims) {
+    const auto found = std::find(spec.dim_names.begin(), spec.dim_names.end(), name);
+    if (found == spec.dim_names.end()) fail("the spec has no dim ", quote(name), suggestion(name, spec.dim_names));
+    sizes[found - spec.dim_names.begin()] = size;
+  }
+  spec.check_dims(sizes);
+  return sizes;
+}
+
+Verification compare(const ir::Spec& spec, const Tensors& outputs, const Tensors& expected) {
+  Verification result{0, ir::tolerance(spec)};
+  for (const auto& [name, wanted] : expected) {
+    const Tensor& got = ir::require_tensor(outputs, {name, wanted.shape});
+    result.error = std::max(result.error, ir::relative_error(got.values, wanted.values));
+  }
+  return result;
+}
+
+Spec Spec::from_file(const std::string& path) { return from_string(read_file(path)->getBuffer().str(), path); }
+
+Spec Spec::from_string(const std::string& yaml, const std::string& origin) {
+  return Spec(std::make_shared<const ir::Spec>(ir::read_spec(yaml, origin)));
+}
+
+const std::string& Spec::name() const { return spec_->name; }
+
+Dims Spec::dims() const {
+  Dims dims;
+  for (size_t i = 0; i < spec_->dim_names.size(); ++i) dims[spec_->dim_names[i]] = spec_->dim_hints[i];
+  return dims;
+}
+
+std::vector<TensorInfo> Spec::inputs(const Dims& dims) const { return spec_->infos(ir::Value::Input, ordered_dims(*spec_, dims)); }
+std::vector<TensorInfo> Spec::weights() const { return spec_->infos(ir::Value::Weight, {}); }
+std::vector<TensorInfo> Spec::outputs(const Dims& dims) const { return spec_->output_infos(ordered_dims(*spec_, dims)); }
+std::string Spec::describe() const { return ir::describe(*spec_); }
+
+Tensors Spec::random_inputs(uint64_t seed, const Dims& dims) const {
+  return ir::random_tensors(*spec_, ir::Value::Input, ordered_dims(*spec_, dims), seed);
+}
+
+Tensors Spec::random_weights(uint64_t seed) const { return ir::random_tensors(*spec_, ir::Value::Weight, {}, seed); }
+Tensors Spec::run_on_cpu(const Tensors& tensors) const { return ir::run_reference(*spec_, tensors); }
+
+Verification Spec::verify(const Tensors& tensors, const Tensors& outputs) const {
+  return compare(*spec_, outputs, run_on_cpu(tensors));
+}
+
+}  // namespace upfuse

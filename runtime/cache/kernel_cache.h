@@ -1,0 +1,17 @@
+#pragma once
+
+#include <memory>
+
+#include "compiler/plan/plan.h"
+
+namespace upfuse::runtime {
+
+using Cubin = std::shared_ptr<const std::string>;
+
+/// From memory, else from disk, else from NVRTC.
+Cubin cubin_of(const std::string& source, const compiler::Target& target);
+
+/// One for each step, compiled side by side; null for cuDNN's steps.
+std::vector<Cubin> cubins_of(const compiler::Plan& plan);
+
+}  // namespace upfuse::runtime

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <llvm/Support/MemoryBuffer.h>
+
+#include <functional>
+#include <optional>
+
+#include "ir/size.h"
+#include "upfuse/tensor.h"
+
+namespace upfuse {
+
+std::unique_ptr<llvm::MemoryBuffer> read_file(const std::string& path);
+
+/// Writes beside `path` and renames, so that readers see the old file or the whole new one.
+void write_file(const std::string& path, const std::function<void(llvm::raw_ostream&)>& write);
+
+/// How a file stores floats. Doubles have no DType.
+struct FileFloat {
+  int64_t size;
+  DType dtype;
+};
+
+/// Nothing unless `data` holds exactly a tensor of that shape.
+std::optional<Tensor> read_floats(llvm::StringRef data, const Ints& shape, FileFloat type);
+
+}  // namespace upfuse

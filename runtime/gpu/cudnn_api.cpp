@@ -1,0 +1,69 @@
+#include "runtime/gpu/cudnn_api.h"
+
+#include "ir/text.h"
+
+namespace upfuse::runtime {
+
+const Cudnn& cudnn() {
+  // Never destroyed, like the driver.
+  static const Cudnn* const instance = new Cudnn;
+  return *instance;
+}
+
+bool has_cudnn() {
+  try {
+    return cudnn().cudnnGetVersion() > 0;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+void check(cudnnStatus_t status, const char* action) {
+  if (status != CUDNN_STATUS_SUCCESS) fail("cuDNN failed while ", action, ": ", cudnn().cudnnGetErrorString(status));
+}
+
+Descriptor::State::~State() {
+  if (handle != nullptr) cudnn().cudnnBackendDestroyDescriptor(handle);
+}
+
+Descriptor::Descriptor(cudnnBackendDescriptorType_t type) : state_(std::make_shared<State>()) {
+  check(cudnn().cudnnBackendCreateDescriptor(type, &state_->handle), "making a descriptor");
+}
+
+Descriptor& Descriptor::set(cudnnBackendAttributeName_t name, const Descriptor& other) {
+  state_->parts.push_back(other.state_);
+  return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, other.get());
+}
+
+Descriptor& Descriptor::set_array(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, int64_t count,
+                                  const void* values) {
+  check(cudnn().cudnnBackendSetAttribute(get(), name, type, count, values), "describing a convolution");
+  return *this;
+}
+
+bool Descriptor::try_finalize() const { return cudnn().cudnnBackendFinalize(get()) == CUDNN_STATUS_SUCCESS; }
+
+const Descriptor& Descriptor::finalize(const char* action) const {
+  check(cudnn().cudnnBackendFinalize(get()), action);
+  return *this;
+}
+
+int64_t Descriptor::read(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, int64_t most, void* values) const {
+  int64_t count = 0;
+  check(cudnn().cudnnBackendGetAttribute(get(), name, type, most, &count, values), "asking about an engine");
+  return std::min(count, most);
+}
+
+std::vector<Descriptor> Descriptor::children(cudnnBackendAttributeName_t name, cudnnBackendDescriptorType_t type,
+                                             int64_t most) const {
+  std::vector<Descriptor> list;
+  std::vector<cudnnBackendDescriptor_t> handles;
+  for (int64_t i = 0; i < most; ++i) {
+    handles.push_back(list.emplace_back(type).get());
+    list.back().state_->parts.push_back(state_);
+  }
+  list.erase(list.begin() + read(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, most, handles.data()), list.end());
+  return list;
+}
+
+}  // namespace upfuse::runtime

@@ -1,0 +1,77 @@
+#pragma once
+
+// cuDNN's graph API, opened on first use.
+
+#include <cudnn.h>
+
+#include <memory>
+#include <vector>
+
+#include "compiler/shared_library.h"
+#include "ir/size.h"
+
+namespace upfuse::runtime {
+
+struct Cudnn {
+  SharedLibrary library{"cuDNN", "libcudnn.so.9", UPFUSE_CUDNN_DIR,
+                        "install cuDNN 9 or add it to LD_LIBRARY_PATH, or use the fused backend"};
+  UPFUSE_IMPORT(cudnnGetVersion);
+  UPFUSE_IMPORT(cudnnGetErrorString);
+  UPFUSE_IMPORT(cudnnCreate);
+  UPFUSE_IMPORT(cudnnDestroy);
+  UPFUSE_IMPORT(cudnnSetStream);
+  UPFUSE_IMPORT(cudnnBackendCreateDescriptor);
+  UPFUSE_IMPORT(cudnnBackendDestroyDescriptor);
+  UPFUSE_IMPORT(cudnnBackendSetAttribute);
+  UPFUSE_IMPORT(cudnnBackendGetAttribute);
+  UPFUSE_IMPORT(cudnnBackendFinalize);
+  UPFUSE_IMPORT(cudnnBackendExecute);
+};
+
+/// Throws an Error if cuDNN is missing.
+const Cudnn& cudnn();
+bool has_cudnn();
+void check(cudnnStatus_t status, const char* action);
+
+/// A backend descriptor. It keeps those that it was given alive.
+class Descriptor {
+ public:
+  explicit Descriptor(cudnnBackendDescriptorType_t type);
+
+  [[nodiscard]] cudnnBackendDescriptor_t get() const { return state_->handle; }
+
+  template <class T>
+  Descriptor& set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, const T& value) {
+    return set_array(name, type, 1, &value);
+  }
+  Descriptor& set(cudnnBackendAttributeName_t name, const Ints& values) {
+    return set_array(name, CUDNN_TYPE_INT64, std::ssize(values), values.data());
+  }
+  Descriptor& set(cudnnBackendAttributeName_t name, const Descriptor& other);
+  Descriptor& set_array(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, int64_t count, const void* values);
+
+  [[nodiscard]] bool try_finalize() const;
+  const Descriptor& finalize(const char* action) const;  // NOLINT(modernize-use-nodiscard): for chaining
+
+  /// Up to `most` values of an attribute.
+  template <class T>
+  [[nodiscard]] std::vector<T> values(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, int64_t most) const {
+    std::vector<T> list(most);
+    list.resize(read(name, type, most, list.data()));
+    return list;
+  }
+  [[nodiscard]] std::vector<Descriptor> children(cudnnBackendAttributeName_t name, cudnnBackendDescriptorType_t type,
+                                                 int64_t most) const;
+
+ private:
+  int64_t read(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, int64_t most, void* values) const;
+
+  struct State {
+    cudnnBackendDescriptor_t handle = nullptr;
+    std::vector<std::shared_ptr<State>> parts;
+    ~State();
+  };
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace upfuse::runtime

@@ -1,0 +1,133 @@
+#include "runtime/gpu/driver.h"
+
+#include <array>
+#include <bit>
+#include <map>
+#include <mutex>
+
+#include "ir/text.h"
+
+namespace upfuse::runtime {
+namespace {
+
+std::string error_text(const Driver& api, CUresult result) {
+  const char* text = "unknown error";
+  return api.cuGetErrorString(result, &text) == CUDA_SUCCESS ? text : str("error ", static_cast<int>(result));
+}
+
+CUdeviceptr address_of(const char* memory) { return std::bit_cast<CUdeviceptr>(memory); }
+
+/// Retained for the life of the process, as the CUDA runtime does: making one takes a good part of a second.
+CUcontext primary_context(CUdevice device) {
+  static std::mutex mutex;
+  static std::map<CUdevice, CUcontext> contexts;
+  const std::lock_guard lock(mutex);
+  CUcontext& context = contexts[device];
+  if (context == nullptr) check(driver().cuDevicePrimaryCtxRetain(&context, device), "opening the GPU");
+  return context;
+}
+
+}  // namespace
+
+const Driver& driver() {
+  // Never destroyed, so that a pipeline in a static object can still free its memory.
+  static const Driver* const instance = [] {
+    auto api = std::make_unique<const Driver>();
+    if (const CUresult result = api->cuInit(0)) fail("the NVIDIA driver does not start: ", error_text(*api, result));
+    int version = 0;
+    api->cuDriverGetVersion(&version);
+    if (version / 1000 < CUDA_VERSION / 1000) {
+      fail("the NVIDIA driver is for CUDA ", version / 1000, ", and this build needs ", CUDA_VERSION / 1000, "; update the driver");
+    }
+    return api.release();
+  }();
+  return *instance;
+}
+
+void check(CUresult result, const char* action) {
+  if (result != CUDA_SUCCESS) fail("CUDA failed while ", action, ": ", error_text(driver(), result));
+}
+
+Context::Context(int device) {
+  const Driver& api = driver();
+  int count = 0;
+  check(api.cuDeviceGetCount(&count), "counting GPUs");
+  if (std::max(device, 0) >= count) fail("there is no GPU ", std::max(device, 0), ": this machine has ", count);
+  CUdevice wanted = 0;
+  check(api.cuDeviceGet(&wanted, std::max(device, 0)), "finding the GPU");
+  check(api.cuCtxGetCurrent(&context_), "finding the current context");
+  if (context_ != nullptr) check(api.cuCtxGetDevice(&device_), "finding the current GPU");
+  if (context_ == nullptr || (device >= 0 && device_ != wanted)) {
+    device_ = wanted;
+    context_ = primary_context(wanted);
+  }
+}
+
+int Context::attribute(CUdevice_attribute which) const {
+  int value = 0;
+  check(driver().cuDeviceGetAttribute(&value, which, device_), "asking about the GPU");
+  return value;
+}
+
+std::string Context::card() const {
+  std::array<char, 256> name{};
+  check(driver().cuDeviceGetName(name.data(), name.size(), device_), "asking for the GPU's name");
+  return name.data();
+}
+
+compiler::Target Context::target() const {
+  compiler::Target target = compiler::Target::typical(attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
+                                                      attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+  target.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  target.shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  // Two transfers a cycle, of which a kernel gets about nine tenths.
+  const double rate = 0.9 * 2e3 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
+                      attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
+  if (rate > 0) target.memory_bytes_per_second = rate;
+  return target;
+}
+
+Context::Scope::Scope(const Context& context) {
+  CUcontext current = nullptr;
+  driver().cuCtxGetCurrent(&current);
+  pushed_ = current != context.context_ && driver().cuCtxPushCurrent(context.context_) == CUDA_SUCCESS;
+}
+
+Context::Scope::~Scope() {
+  CUcontext popped = nullptr;
+  if (pushed_) driver().cuCtxPopCurrent(&popped);
+}
+
+DeviceMemory::DeviceMemory(const Context& context, size_t bytes) : memory_(nullptr, Free{context}), size_(bytes) {
+  if (bytes == 0) return;
+  const Context::Scope scope(context);
+  CUdeviceptr address = 0;
+  check(driver().cuMemAlloc(&address, bytes), str("allocating ", bytes_text(static_cast<double>(bytes))).c_str());
+  memory_.reset(std::bit_cast<char*>(address));
+}
+
+void DeviceMemory::Free::operator()(char* memory) const {
+  const Context::Scope scope(context);
+  driver().cuMemFree(address_of(memory));
+}
+
+void DeviceMemory::upload(const void* source) const {
+  const Context::Scope scope(memory_.get_deleter().context);
+  check(driver().cuCtxSynchronize(), "running");
+  if (size_ > 0) check(driver().cuMemcpyHtoD(address_of(data()), source, size_), "uploading");
+  // The copy may still be under way, and only the default stream would wait for it.
+  check(driver().cuCtxSynchronize(), "uploading");
+}
+
+void DeviceMemory::download(void* target, size_t offset, size_t bytes) const {
+  const Context::Scope scope(memory_.get_deleter().context);
+  check(driver().cuCtxSynchronize(), "running");
+  if (bytes > 0) check(driver().cuMemcpyDtoH(target, address_of(data()) + offset, bytes), "downloading");
+}
+
+void DeviceMemory::fill(unsigned char byte, CUstream stream) const {
+  const Context::Scope scope(memory_.get_deleter().context);
+  if (size_ > 0) check(driver().cuMemsetD8Async(address_of(data()), byte, size_, stream), "filling memory");
+}
+
+}  // namespace upfuse::runtime

@@ -1,0 +1,111 @@
+#pragma once
+
+// The CUDA Driver API, opened on first use, and owners for its resources.
+
+#include <cuda.h>
+
+#include <memory>
+
+#include "compiler/shared_library.h"
+#include "compiler/target.h"
+
+namespace upfuse::runtime {
+
+struct Driver {
+  SharedLibrary library{"the NVIDIA driver", "libcuda.so.1", "", "install or update it"};
+  UPFUSE_IMPORT(cuInit);
+  UPFUSE_IMPORT(cuDriverGetVersion);
+  UPFUSE_IMPORT(cuGetErrorString);
+  UPFUSE_IMPORT(cuDeviceGetCount);
+  UPFUSE_IMPORT(cuDeviceGet);
+  UPFUSE_IMPORT(cuDeviceGetName);
+  UPFUSE_IMPORT(cuDeviceGetAttribute);
+  UPFUSE_IMPORT(cuDevicePrimaryCtxRetain);
+  UPFUSE_IMPORT(cuCtxGetCurrent);
+  UPFUSE_IMPORT(cuCtxGetDevice);
+  UPFUSE_IMPORT(cuCtxPushCurrent);
+  UPFUSE_IMPORT(cuCtxPopCurrent);
+  UPFUSE_IMPORT(cuCtxSynchronize);
+  UPFUSE_IMPORT(cuMemAlloc);
+  UPFUSE_IMPORT(cuMemFree);
+  UPFUSE_IMPORT(cuMemcpyHtoD);
+  UPFUSE_IMPORT(cuMemcpyDtoH);
+  UPFUSE_IMPORT(cuMemsetD8Async);
+  UPFUSE_IMPORT(cuModuleLoadData);
+  UPFUSE_IMPORT(cuModuleUnload);
+  UPFUSE_IMPORT(cuModuleGetFunction);
+  UPFUSE_IMPORT(cuFuncGetAttribute);
+  UPFUSE_IMPORT(cuFuncSetAttribute);
+  UPFUSE_IMPORT(cuLaunchKernel);
+  UPFUSE_IMPORT(cuStreamCreate);
+  UPFUSE_IMPORT(cuStreamDestroy);
+  UPFUSE_IMPORT(cuStreamSynchronize);
+  UPFUSE_IMPORT(cuStreamBeginCapture);
+  UPFUSE_IMPORT(cuStreamEndCapture);
+  UPFUSE_IMPORT(cuGraphInstantiateWithFlags);
+  UPFUSE_IMPORT(cuGraphLaunch);
+  UPFUSE_IMPORT(cuGraphDestroy);
+  UPFUSE_IMPORT(cuGraphExecDestroy);
+  UPFUSE_IMPORT(cuEventCreate);
+  UPFUSE_IMPORT(cuEventDestroy);
+  UPFUSE_IMPORT(cuEventRecord);
+  UPFUSE_IMPORT(cuEventElapsedTime);
+};
+
+/// Throws an Error if there is no working driver.
+const Driver& driver();
+
+/// Throws an Error that says what was being done.
+void check(CUresult result, const char* action);
+
+/// A CUDA context that somebody else owns: the caller's, or a device's primary one.
+class Context {
+ public:
+  /// `device` is as in Options.
+  explicit Context(int device);
+
+  [[nodiscard]] std::string card() const;
+  [[nodiscard]] compiler::Target target() const;
+
+  /// Makes the context current on this thread, and restores the caller's afterwards. It never throws, so destructors
+  /// may use it; if the context is gone, the calls inside it fail.
+  class Scope {
+   public:
+    explicit Scope(const Context& context);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    bool pushed_ = false;
+  };
+
+ private:
+  [[nodiscard]] int attribute(CUdevice_attribute which) const;
+
+  CUcontext context_ = nullptr;
+  CUdevice device_ = 0;
+};
+
+class DeviceMemory {
+ public:
+  DeviceMemory(const Context& context, size_t bytes);
+
+  [[nodiscard]] char* data() const { return memory_.get(); }
+  [[nodiscard]] size_t size() const { return size_; }
+  /// Both wait for all work on the device.
+  void upload(const void* source) const;
+  void download(void* target, size_t offset, size_t bytes) const;
+  void fill(unsigned char byte, CUstream stream) const;
+
+ private:
+  struct Free {
+    Context context;
+    void operator()(char* memory) const;
+  };
+
+  std::unique_ptr<char, Free> memory_;
+  size_t size_;
+};
+
+}  // namespace upfuse::runtime

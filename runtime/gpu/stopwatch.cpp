@@ -1,0 +1,66 @@
+#include "runtime/gpu/stopwatch.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace upfuse::runtime {
+namespace {
+
+constexpr size_t kFlushBytes = size_t{256} << 20;
+constexpr const char* kTiming = "timing";
+
+template <class Handle>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, CUresult (*)(Handle)>;
+
+Owned<CUgraphExec> capture(CUstream stream, const std::function<void(CUstream)>& work) {
+  const Driver& api = driver();
+  CUgraph raw = nullptr;
+  check(api.cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), kTiming);
+  try {
+    work(stream);
+  } catch (...) {
+    if (api.cuStreamEndCapture(stream, &raw) == CUDA_SUCCESS) api.cuGraphDestroy(raw);
+    throw;
+  }
+  check(api.cuStreamEndCapture(stream, &raw), kTiming);
+  const Owned<CUgraph> graph(raw, api.cuGraphDestroy);
+  CUgraphExec executable = nullptr;
+  check(api.cuGraphInstantiateWithFlags(&executable, raw, 0), kTiming);
+  return {executable, api.cuGraphExecDestroy};
+}
+
+}  // namespace
+
+Stopwatch::Stopwatch(const Context& context) : context_(context), flush_(context, kFlushBytes) {}
+
+double Stopwatch::median_ms(const std::function<void(CUstream)>& work, int repeats) const {
+  const Driver& api = driver();
+  const Context::Scope scope(context_);
+  CUstream stream = nullptr;
+  check(api.cuStreamCreate(&stream, CU_STREAM_DEFAULT), kTiming);
+  const Owned<CUstream> stream_owner(stream, api.cuStreamDestroy);
+  work(stream);
+  const Owned<CUgraphExec> graph = capture(stream, work);
+
+  std::vector<Owned<CUevent>> events;
+  for (int i = 0; i < 2 * repeats; ++i) {
+    CUevent event = nullptr;
+    check(api.cuEventCreate(&event, CU_EVENT_DEFAULT), kTiming);
+    events.emplace_back(event, api.cuEventDestroy);
+  }
+  for (size_t i = 0; i < events.size(); i += 2) {
+    flush_.fill(0, stream);
+    check(api.cuEventRecord(events[i].get(), stream), kTiming);
+    check(api.cuGraphLaunch(graph.get(), stream), kTiming);
+    check(api.cuEventRecord(events[i + 1].get(), stream), kTiming);
+  }
+  check(api.cuStreamSynchronize(stream), "running");
+  std::vector<float> times(repeats);
+  for (size_t i = 0; i < times.size(); ++i) {
+    check(api.cuEventElapsedTime(&times[i], events[2 * i].get(), events[2 * i + 1].get()), kTiming);
+  }
+  std::sort(times.begin(), times.end());
+  return times[times.size() / 2];
+}
+
+}  // namespace upfuse::runtime

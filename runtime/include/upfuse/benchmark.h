@@ -1,0 +1,32 @@
+#pragma once
+
+#include "upfuse/options.h"
+#include "upfuse/spec.h"
+
+namespace upfuse {
+
+struct Timing {
+  std::string name;
+  /// The median of CUDA graph replays, each after a flush of the L2 cache.
+  double ms = 0;
+  double bytes = 0, flops = 0;
+};
+
+struct BenchmarkResult {
+  std::string card;
+  /// Its bytes are the inputs, weights and outputs moved once, and its flops those of the convolutions as written.
+  Timing pipeline;
+  std::vector<Timing> steps;
+  /// The larger of those bytes at the card's measured copy rate, and those flops at its tensor cores' rate.
+  double floor_ms = 0;
+  /// Against the CPU reference: on the first and the last sample where samples are independent, else on all.
+  Verification verification;
+  std::vector<std::string> schedules;
+  std::size_t workspace_bytes = 0;
+  double compile_seconds = 0;
+};
+
+/// Compiles the spec and times it on seeded random data.
+UPFUSE_API BenchmarkResult benchmark(const Spec& spec, const Options& options = {});
+
+}  // namespace upfuse

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "upfuse/options.h"
+#include "upfuse/spec.h"
+
+namespace upfuse {
+
+namespace compiler {
+struct Plan;
+}
+
+struct SourceFile {
+  std::string name, text;
+};
+
+/// What the compiler makes of a spec, to look at. Needs no GPU.
+class UPFUSE_API Program {
+ public:
+  /// For a typical card of `architecture`.
+  explicit Program(const Spec& spec, const Options& options = {}, const std::string& architecture = "sm_90");
+
+  /// The graph of primitives after all passes.
+  [[nodiscard]] std::string ir() const;
+  /// Buffers, steps, schedules, and why each fusion stopped.
+  [[nodiscard]] std::string plan() const;
+  /// One file for each generated kernel.
+  [[nodiscard]] std::vector<SourceFile> sources() const;
+  /// These two run NVRTC.
+  [[nodiscard]] std::vector<SourceFile> ptx() const;
+  [[nodiscard]] std::vector<SourceFile> cubins() const;
+
+  /// The files that the sources include.
+  static std::vector<SourceFile> headers();
+
+ private:
+  friend class Pipeline;
+  explicit Program(std::shared_ptr<const compiler::Plan> plan) : plan_(std::move(plan)) {}
+
+  std::shared_ptr<const compiler::Plan> plan_;
+};
+
+/// How many kernels this process has compiled because no cache had them.
+UPFUSE_API std::int64_t compilation_count();
+
+}  // namespace upfuse

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+
+#include "upfuse/tensor.h"
+
+namespace upfuse {
+
+namespace ir {
+struct Spec;
+}
+
+/// Values for a spec's `dims`. One that is left out has the size that the spec tunes for.
+using Dims = std::map<std::string, std::int64_t>;
+
+/// How far outputs are from the CPU reference.
+struct Verification {
+  /// The largest |output - reference| / |reference - mean(reference)| of any output.
+  double error = 0;
+  double tolerance = 0;
+
+  [[nodiscard]] bool passed() const { return error <= tolerance; }
+};
+
+/// A checked pipeline description. Cheap to copy, and needs no GPU.
+class UPFUSE_API Spec {
+ public:
+  static Spec from_file(const std::string& path);
+  /// Errors show `origin` as the file name.
+  static Spec from_string(const std::string& yaml, const std::string& origin = "spec");
+
+  [[nodiscard]] const std::string& name() const;
+  [[nodiscard]] Dims dims() const;
+  [[nodiscard]] std::vector<TensorInfo> inputs(const Dims& dims = {}) const;
+  [[nodiscard]] std::vector<TensorInfo> weights() const;
+  [[nodiscard]] std::vector<TensorInfo> outputs(const Dims& dims = {}) const;
+  /// Every value with its shape, for people.
+  [[nodiscard]] std::string describe() const;
+
+  /// Seeded data, scaled so that activations do not saturate.
+  [[nodiscard]] Tensors random_inputs(std::uint64_t seed = 0, const Dims& dims = {}) const;
+  [[nodiscard]] Tensors random_weights(std::uint64_t seed = 0) const;
+
+  /// The CPU reference: plain formulas on all cores. `tensors` holds the inputs and the weights.
+  [[nodiscard]] Tensors run_on_cpu(const Tensors& tensors) const;
+  [[nodiscard]] Verification verify(const Tensors& tensors, const Tensors& outputs) const;
+
+ private:
+  friend const ir::Spec& internals(const Spec& spec);
+  explicit Spec(std::shared_ptr<const ir::Spec> spec) : spec_(std::move(spec)) {}
+
+  std::shared_ptr<const ir::Spec> spec_;
+};
+
+}  // namespace upfuse

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "upfuse/benchmark.h"
+#include "upfuse/device.h"
+#include "upfuse/files.h"
+#include "upfuse/pipeline.h"
+#include "upfuse/program.h"
+#include "upfuse/spec.h"
+#include "upfuse/spec_builder.h"

@@ -1,0 +1,31 @@
+find_path(DOCTEST_INCLUDE_DIR doctest/doctest.h)
+if(NOT DOCTEST_INCLUDE_DIR)
+  message(FATAL_ERROR "doctest was not found. Install doctest-dev, run tools/setup.sh, or pass -DUPFUSE_TESTS=OFF.")
+endif()
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_executable(upfuse_tests ${sources})
+target_include_directories(upfuse_tests SYSTEM PRIVATE ${DOCTEST_INCLUDE_DIR})
+target_compile_definitions(upfuse_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS UPFUSE_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                                                UPFUSE_HOST_COMPILER="${CMAKE_CXX_COMPILER}")
+target_link_libraries(upfuse_tests PRIVATE upfuse_runtime)
+# Kernels that are compiled for the host call back into this program.
+target_link_options(upfuse_tests PRIVATE LINKER:--export-dynamic-symbol=host_*)
+add_dependencies(upfuse_tests upfuse_cli upfuse_example)
+
+# Only the host machine's arithmetic is worth the optimiser's time.
+set(unhurried ${sources})
+list(FILTER unhurried EXCLUDE REGEX "/host/machine.cpp$")
+set_source_files_properties(${unhurried} PROPERTIES COMPILE_OPTIONS -O0)
+
+# One test for each TEST_SUITE in the sources.
+foreach(source IN LISTS sources)
+  file(STRINGS ${source} lines REGEX "^TEST_SUITE\\(")
+  foreach(line IN LISTS lines)
+    string(REGEX REPLACE "^TEST_SUITE\\(\"([a-z_]+)\".*" "\\1" suite "${line}")
+    add_test(NAME ${suite} COMMAND upfuse_tests --test-suite=${suite})
+    if(suite MATCHES "^gpu")
+      set_tests_properties(${suite} PROPERTIES LABELS gpu SKIP_RETURN_CODE 77)
+    endif()
+  endforeach()
+endforeach()

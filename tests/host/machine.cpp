@@ -1,0 +1,253 @@
+#include "tests/host/machine.h"
+
+#include <ucontext.h>
+
+#include <array>
+#include <bit>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <memory>
+
+#include "ir/storage.h"
+#include "ir/text.h"
+#include "tests/host/launch.h"
+
+namespace upfuse::test {
+namespace {
+
+constexpr size_t kStackBytes = 128 << 10;
+constexpr unsigned kSharedStart = 1024;
+constexpr int kLanes = 32;
+constexpr ptrdiff_t kLaneWords = 8;
+
+/// Lets its waiters go, and starts over, when `expected` have arrived.
+struct Gate {
+  int expected = 0, arrived = 0;
+  unsigned phase = 0;
+
+  void arrive() {
+    if (++arrived == expected) arrived = 0, ++phase;
+  }
+};
+
+struct Queue {
+  std::vector<std::function<void()>> open;
+  std::deque<std::vector<std::function<void()>>> committed;
+};
+
+struct Thread {
+  ucontext_t context{};
+  bool done = false;
+  /// It can go on once this gate has left this phase.
+  const Gate* gate = nullptr;
+  unsigned phase = 0;
+  std::array<Queue, 2> queues;
+};
+
+struct Warp {
+  Gate gate{kLanes};
+  std::array<std::array<unsigned, kLanes * kLaneWords>, 2> words{};
+};
+
+struct Block {
+  const HostLaunch& launch;
+  const std::function<void()>& kernel;
+  int index;
+  std::vector<Thread> threads;
+  std::vector<Warp> warps;
+  std::vector<char> shared;
+  std::map<int, Gate> named_barriers = {};
+  std::map<unsigned, Gate> shared_barriers = {};
+  ucontext_t scheduler = {};
+  int current = 0;
+  std::string fault = {};
+
+  Thread& thread() { return threads[current]; }
+};
+
+thread_local Block* block = nullptr;
+
+void yield() { swapcontext(&block->thread().context, &block->scheduler); }
+
+/// Does not return: the scheduler gives up on the block.
+template <class... Parts>
+void fault(const Parts&... parts) {
+  block->fault = str("block ", block->index, ", thread ", block->current, ": ", parts...);
+  yield();
+}
+
+void wait_for_end_of(const Gate& gate, unsigned phase) {
+  if (gate.phase != phase) return;
+  block->thread().gate = &gate;
+  block->thread().phase = phase;
+  yield();
+}
+
+void pass(Gate& gate) {
+  const unsigned phase = gate.phase;
+  gate.arrive();
+  wait_for_end_of(gate, phase);
+}
+
+void thread_main() {
+  block->kernel();
+  for (const Queue& queue : block->thread().queues) {
+    if (!queue.open.empty() || !queue.committed.empty()) fault("ended with asynchronous work in flight");
+  }
+  block->thread().done = true;
+}
+
+void run_block(Block& state, char* stacks) {
+  block = &state;
+  for (Thread& thread : state.threads) {
+    getcontext(&thread.context);
+    thread.context.uc_stack = {std::exchange(stacks, stacks + kStackBytes), 0, kStackBytes};
+    thread.context.uc_link = &state.scheduler;
+    makecontext(&thread.context, thread_main, 0);
+  }
+  const auto count = static_cast<int>(state.threads.size());
+  for (int left = count, idle = 0; left > 0; state.current = (state.current + (state.index % 2 == 0 ? 1 : count - 1)) % count) {
+    Thread& thread = state.thread();
+    const bool blocked = thread.done || (thread.gate != nullptr && thread.gate->phase == thread.phase);
+    idle = blocked ? idle + 1 : 0;
+    if (idle > count) throw std::runtime_error(str("block ", state.index, " is deadlocked"));
+    if (blocked) continue;
+    thread.gate = nullptr;
+    swapcontext(&state.scheduler, &thread.context);
+    if (!state.fault.empty()) throw std::runtime_error(state.fault);
+    left -= thread.done ? 1 : 0;
+  }
+}
+
+DType dtype_of(HostOperand type) { return type == kHostFloat16 ? DType::Float16 : DType::BFloat16; }
+
+/// Tensor cores ignore the low bits of a TF32 operand.
+float dot(HostOperand type, const unsigned* a, const unsigned* b, int words) {
+  float sum = 0;
+  for (int i = 0; i < (type == kHostTf32 ? words : 2 * words); ++i) {
+    sum += type == kHostTf32 ? std::bit_cast<float>(a[i] & ~0x1fffU) * std::bit_cast<float>(b[i] & ~0x1fffU)
+                             : load_element(a, i, dtype_of(type)) * load_element(b, i, dtype_of(type));
+  }
+  return sum;
+}
+
+/// 16 bytes of a row of the matrix that a wgmma descriptor names.
+const unsigned* matrix_unit(uint64_t descriptor, int row, int unit) {
+  const auto field = [&](int shift) { return static_cast<unsigned>(descriptor >> shift & 0x3fff) * 16; };
+  return static_cast<const unsigned*>(host_shared(field(0) + unit * field(16) + row / 8 * field(32) + row % 8 * 16, 16));
+}
+
+}  // namespace
+
+void launch_on_host(const HostLaunch& launch, const std::function<void()>& kernel) {
+  // Left untouched, so that only the pages in use are ever mapped.
+  const std::unique_ptr<char, decltype(&std::free)> stacks(static_cast<char*>(std::malloc(launch.threads * kStackBytes)), std::free);
+  // Backwards, so that a block which spills into a later one's output is not covered up by it.
+  for (auto index = static_cast<int>(launch.blocks); index-- > 0;) {
+    Block state{launch, kernel, index, std::vector<Thread>(launch.threads), std::vector<Warp>(launch.threads / kLanes),
+                std::vector<char>(launch.shared_bytes, '\xff')};
+    run_block(state, stacks.get());
+  }
+}
+
+}  // namespace upfuse::test
+
+using namespace upfuse;
+using namespace upfuse::test;
+
+int host_thread() { return block->current; }
+int host_block() { return block->index; }
+int host_blocks() { return static_cast<int>(block->launch.blocks); }
+unsigned host_shared_start() { return kSharedStart; }
+
+void* host_shared(unsigned address, unsigned bytes) {
+  const size_t offset = address - kSharedStart;
+  const unsigned alignment = std::min(bytes, 16U);
+  if (offset + bytes > block->shared.size() || (address | bytes) % alignment != 0) fault("stray access to shared memory at ", offset);
+  return &block->shared[offset];
+}
+
+void host_check_global(const void* address, unsigned bytes, bool writes) {
+  const auto place = std::bit_cast<uintptr_t>(address);
+  if ((place | bytes) % std::min(bytes, 16U) != 0) fault("misaligned access of ", bytes, " bytes");
+  for (const HostRegion& region : block->launch.regions) {
+    const auto start = std::bit_cast<uintptr_t>(region.bytes.data());
+    if (place >= start && place + bytes <= start + region.bytes.size() && (region.writable || !writes)) return;
+  }
+  fault(writes ? "write" : "read", " of ", bytes, " bytes outside the step's buffers");
+}
+
+unsigned host_narrow(HostOperand type, float value) {
+  unsigned bits = 0;
+  store_element(&bits, 0, dtype_of(type), value);
+  return bits;
+}
+
+float host_widen(HostOperand type, unsigned bits) { return load_element(&bits, 0, dtype_of(type)); }
+
+const unsigned* host_exchange(const unsigned* words, int count) {
+  Warp& warp = block->warps[block->current / kLanes];
+  unsigned* all = warp.words[warp.gate.phase % 2].data();
+  std::copy_n(words, count, all + block->current % kLanes * kLaneWords);
+  pass(warp.gate);
+  return all;
+}
+
+void host_sync(int id, int threads) {
+  Gate& gate = block->named_barriers[id];
+  gate.expected = threads > 0 ? threads : static_cast<int>(block->threads.size());
+  pass(gate);
+}
+
+void host_barrier_init(unsigned barrier, int arrivals) {
+  host_shared(barrier, 8);
+  block->shared_barriers[barrier] = {arrivals};
+}
+
+void host_barrier_arrive(unsigned barrier) { block->shared_barriers.at(barrier).arrive(); }
+
+void host_barrier_wait(unsigned barrier, unsigned parity) {
+  const Gate& gate = block->shared_barriers.at(barrier);
+  while (gate.phase % 2 == parity) wait_for_end_of(gate, gate.phase);
+}
+
+void host_queue_store(void* target, unsigned source, unsigned bytes) {
+  host_check_global(target, bytes, true);
+  block->thread().queues[kHostStores].open.emplace_back([=] { std::memcpy(target, host_shared(source, bytes), bytes); });
+}
+
+void host_queue_multiply(HostOperand type, int columns, float* sums, unsigned long long a, unsigned long long b) {
+  const int lane = block->current % kLanes;
+  const int first_row = block->current / kLanes % 4 * 16 + lane / 4;
+  block->thread().queues[kHostMultiplies].open.emplace_back([=] {
+    for (int i = 0; i < columns / 2; ++i) {
+      const int row = first_row + i / 2 % 2 * 8;
+      const int column = i / 4 * 8 + lane % 4 * 2 + i % 2;
+      for (int unit = 0; unit < 2; ++unit) sums[i] += dot(type, matrix_unit(a, row, unit), matrix_unit(b, column, unit), 4);
+    }
+  });
+}
+
+void host_commit(HostQueue queue) {
+  Queue& own = block->thread().queues[queue];
+  own.committed.push_back(std::exchange(own.open, {}));
+}
+
+void host_wait(HostQueue queue, int pending) {
+  for (auto& groups = block->thread().queues[queue].committed; std::ssize(groups) > pending; groups.pop_front()) {
+    for (const auto& work : groups.front()) work();
+  }
+}
+
+void host_warp_multiply(HostOperand type, float* sums, const unsigned* fragments) {
+  const int lane = block->current % kLanes;
+  for (int i = 0; i < 4; ++i) {
+    // Lanes 4g to 4g + 3 hold rows g and g + 8 of a, and column g of b.
+    for (int t = 0; t < 4; ++t) {
+      const unsigned* a = fragments + (lane / 4 * 4 + t) * kLaneWords + i / 2;
+      const unsigned* b = fragments + ((lane % 4 * 2 + i % 2) * 4 + t) * kLaneWords + 4;
+      sums[i] += dot(type, a, b, 1) + dot(type, a + 2, b + 1, 1);
+    }
+  }
+}

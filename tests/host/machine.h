@@ -1,0 +1,37 @@
+#pragma once
+
+// What a kernel compiled for the host calls in place of the hardware. Shared by both sides, so it includes nothing.
+
+#define UPFUSE_HOST_CALL extern "C" __attribute__((visibility("default")))
+
+enum HostOperand { kHostTf32, kHostFloat16, kHostBFloat16 };
+
+UPFUSE_HOST_CALL int host_thread();
+UPFUSE_HOST_CALL int host_block();
+UPFUSE_HOST_CALL int host_blocks();
+
+/// Both check bounds and alignment.
+UPFUSE_HOST_CALL void* host_shared(unsigned address, unsigned bytes);
+UPFUSE_HOST_CALL void host_check_global(const void* address, unsigned bytes, bool writes);
+UPFUSE_HOST_CALL unsigned host_shared_start();
+
+UPFUSE_HOST_CALL unsigned host_narrow(HostOperand type, float value);
+UPFUSE_HOST_CALL float host_widen(HostOperand type, unsigned bits);
+
+/// Every lane gives up to 8 words, and gets those of all lanes, 8 apart.
+UPFUSE_HOST_CALL const unsigned* host_exchange(const unsigned* words, int count);
+/// `threads` is 0 for the whole block.
+UPFUSE_HOST_CALL void host_sync(int id, int threads);
+UPFUSE_HOST_CALL void host_barrier_init(unsigned barrier, int arrivals);
+UPFUSE_HOST_CALL void host_barrier_arrive(unsigned barrier);
+UPFUSE_HOST_CALL void host_barrier_wait(unsigned barrier, unsigned parity);
+
+/// Asynchronous work runs as late as it may, at the wait for it, so that reusing its memory too early shows.
+enum HostQueue { kHostStores, kHostMultiplies };
+UPFUSE_HOST_CALL void host_queue_store(void* target, unsigned source, unsigned bytes);
+UPFUSE_HOST_CALL void host_queue_multiply(HostOperand type, int columns, float* sums, unsigned long long a, unsigned long long b);
+UPFUSE_HOST_CALL void host_commit(HostQueue queue);
+UPFUSE_HOST_CALL void host_wait(HostQueue queue, int pending);
+
+/// `fragments` is the result of host_exchange: a0 to a3, then b0 and b1.
+UPFUSE_HOST_CALL void host_warp_multiply(HostOperand type, float* sums, const unsigned* fragments);

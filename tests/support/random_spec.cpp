@@ -1,0 +1,165 @@
+#include "tests/support/random_spec.h"
+
+#include <random>
+
+#include "ir/spec/reader.h"
+#include "ir/text.h"
+
+namespace upfuse::test {
+namespace {
+
+constexpr int64_t kMaxElements = 60000;
+constexpr int64_t kMaxWork = 12000000;
+
+class Generator {
+ public:
+  explicit Generator(uint64_t seed) : random_(seed) {}
+
+  std::string run() {
+    while (!start()) {
+    }
+    for (int64_t count = between(0, 5); count > 0; --count) add_op();
+    if (chance(12) && shape().size() >= 3 && shape().size() <= 5) append(convolution(shape(), "second"));
+    const bool has_more = read().ops.back().result != value_named("up");
+    return text() + (has_more && chance(12) ? str("outputs: [up, \"", read().values[read().ops.back().result].name, "\"]\n") : "");
+  }
+
+ private:
+  // Not std::uniform_int_distribution, whose results differ between libraries.
+  int64_t between(int64_t low, int64_t high) { return low + static_cast<int64_t>(random_() % (high - low + 1)); }
+  bool chance(int percent) { return between(1, 100) <= percent; }
+  template <class T>
+  T pick(std::initializer_list<T> choices) {
+    return choices.begin()[between(0, std::ssize(choices) - 1)];
+  }
+
+  [[nodiscard]] std::string text() const { return str(header_, "inputs:\n", inputs_, "params:\n", params_, "ops:\n", ops_); }
+  [[nodiscard]] ir::Spec read() const { return ir::read_spec(text(), "random"); }
+  [[nodiscard]] Ints shape() const { return ops_.empty() ? input_ : hints(read().values[read().ops.back().result].shape); }
+  [[nodiscard]] ir::ValueId value_named(const std::string& name) const {
+    const std::vector<ir::Value> values = read().values;
+    return static_cast<ir::ValueId>(std::find_if(values.begin(), values.end(), [&](const ir::Value& v) { return v.name == name; }) - values.begin());
+  }
+
+  /// Keeps the op only if the spec stays valid, small, and large enough for its error to mean something.
+  bool append(const std::string& op) {
+    const std::string before = std::exchange(ops_, str(ops_, "  - ", op, "\n"));
+    try {
+      const ir::Spec spec = read();
+      const Ints result = shape();
+      const auto* conv = std::get_if<ir::ConvOp>(&spec.ops.back().detail);
+      const int64_t work = conv == nullptr ? 0 : product(result) / result[1] * elements(spec.values[conv->weight].shape).hint();
+      if (product(result) >= 8 && product(result) <= kMaxElements && work <= kMaxWork) return true;
+    } catch (const Error&) {
+      // Not every op fits every shape.
+    }
+    ops_ = before;
+    return false;
+  }
+
+  bool start() {
+    const char* dtype = pick({"float32", "float32", "float16", "bfloat16"});
+    const char* layout = pick({"contiguous", "contiguous", "channels_last"});
+    header_ = str("dtype: ", dtype, "\nlayout: ", layout, chance(12) ? "\nmath: ieee\n" : "\n");
+    const int64_t rank = pick<int64_t>({1, 2, 2, 2, 3});
+    input_ = {between(1, 3), pick<int64_t>({1, 3, 4, 8, 12, 16, 20, 32, 48, 72})};
+    for (int64_t axis = 1; axis < rank; ++axis) input_.push_back(between(1, rank == 2 ? 12 : 5));
+    input_.push_back(chance(30) ? pick<int64_t>({8, 16, 32, 64, 128}) : between(1, rank == 1 ? 300 : 40));
+    inputs_ = str("  x: ", bracketed(input_), "\n");
+    params_ = ops_ = "";
+    if (chance(25)) append(pick<std::string>({"leaky_relu: 0.1", "add: 0.5", "elu", "pad: {pad: [1, 2], mode: reflect}", "pad: [2, 0]",
+                                              "cat: {inputs: [x, x]}", "max_pool: 2"}));
+    return append(convolution(shape(), "up"));
+  }
+
+  std::string convolution(const Ints& input, const std::string& name) {
+    const bool transposed = chance(85);
+    const bool common = chance(45);
+    Ints kernel, stride, padding, extra, dilation;
+    for (size_t axis = 2; axis < input.size(); ++axis) {
+      kernel.push_back(common ? between(2, 4) : between(1, 6));
+      stride.push_back(common ? 2 : between(1, 5));
+      dilation.push_back(!common && chance(30) ? between(2, 3) : 1);
+      padding.push_back(between(0, common ? 1 : 3));
+      extra.push_back(between(0, std::max(stride.back(), dilation.back()) - 1));
+    }
+    const int64_t groups = chance(75) ? 1 : pick<int64_t>({2, 4, input[1]});
+    const int64_t outputs = groups * (groups == 1 ? pick<int64_t>({1, 3, 8, 16, 17, 24, 32, 40, 64}) : pick<int64_t>({1, 1, 2, 8, 12}));
+    return str(transposed ? "conv_transpose" : "conv", ": {name: ", name, ", out_channels: ", outputs, ", groups: ", groups,
+               ", kernel_size: ", bracketed(kernel), ", stride: ", bracketed(stride), ", padding: ", bracketed(padding),
+               ", dilation: ", bracketed(dilation), transposed ? ", output_padding: " + bracketed(extra) : "",
+               chance(20) ? ", bias: false}" : "}");
+  }
+
+  /// A new param or input that broadcasts to `shape`.
+  std::string operand(Ints shape) {
+    std::string name = str("t", operands_++);
+    const int64_t kind = between(0, 3);
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (kind == 0 ? chance(50) : kind != 1 && axis != 1) shape[axis] = 1;
+    }
+    (kind < 2 ? inputs_ : params_) += str("  ", name, ": ", bracketed(shape), "\n");
+    return name;
+  }
+
+  /// Axes with enough elements between them that normalising over them is well conditioned.
+  std::string axes_of(const Ints& shape) {
+    Ints axes;
+    int64_t length = 1;
+    const bool channels = chance(50);
+    for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+      if (channels ? axis != 1 : !chance(axis == 0 ? 15 : 55)) continue;
+      axes.push_back(axis);
+      length *= shape[axis];
+    }
+    return bracketed(length >= 8 ? axes : Ints());
+  }
+
+  void add_op() {
+    const Ints now = shape();
+    const bool roomy = now.size() > 2 && product(std::span(now).subspan(2)) >= 16;
+    switch (between(0, 11)) {
+      case 0:
+      case 1: append(pick<std::string>({"relu", "mish", "gelu", "silu", "tanh", "hardswish", "clamp: {min: -1, max: 1.5}", "mul: -0.75", "prelu", "batch_norm"})); break;
+      case 2:
+      case 3: {
+        const char* op = pick({"add", "mul", "sub", "maximum"});
+        append(str(op, ": ", chance(20) ? "up" : operand(now)));
+        break;
+      }
+      case 4:
+      case 5: append(pick<std::string>({"max_pool: 2", "avg_pool: 2", "max_pool: 3", "avg_pool: {kernel_size: 3, stride: 2}"})); break;
+      case 6:
+        append(pick<std::string>({"max_pool: {kernel_size: 3, stride: 2, padding: 1, ceil_mode: true}", "adaptive_avg_pool: 3",
+                                  "avg_pool: {kernel_size: 2, padding: 1, count_include_pad: false}", "adaptive_avg_pool: 1"}));
+        break;
+      case 7:
+      case 8: {
+        const char* op = pick({"softmax", "log_softmax", "layer_norm"});
+        append(str(op, ": ", axes_of(now)));
+        break;
+      }
+      case 9: {
+        const char* op = pick({"sum", "mean", "amax", "amin", "logsumexp"});
+        const std::string axes = axes_of(now);
+        append(str(op, ": {dim: ", axes, chance(70) ? ", keepdim: true}" : "}"));
+        break;
+      }
+      case 10:
+        if (roomy) append(pick<std::string>({"instance_norm", "group_norm: 4", "group_norm: 1", "batch_norm: {training: true}"}));
+        break;
+      default: append(pick<std::string>({"slice: {dim: -1, start: 1, end: -2}", "slice: {dim: 1, start: 2}", "pad: {pad: [1, 1], mode: replicate}", "cat: {inputs: [up, up]}"}));
+    }
+  }
+
+  std::mt19937_64 random_;
+  std::string header_, inputs_, params_, ops_;
+  Ints input_;
+  int operands_ = 0;
+};
+
+}  // namespace
+
+std::string random_spec(uint64_t seed) { return Generator(seed).run(); }
+
+}  // namespace upfuse::test

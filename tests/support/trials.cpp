@@ -1,0 +1,86 @@
+#include "tests/support/trials.h"
+
+#include <doctest/doctest.h>
+
+#include <atomic>
+#include <random>
+
+#include "ir/parallel.h"
+#include "ir/reference/reference.h"
+#include "ir/spec/reader.h"
+#include "ir/text.h"
+#include "runtime/api/internals.h"
+#include "tests/support/random_spec.h"
+
+namespace upfuse::test {
+namespace {
+
+/// What is wrong; empty if nothing.
+std::string run_trial(const Trial& trial, const ir::Spec& spec, const compiler::Plan& plan, const PlanRunner& run) {
+  for (const Ints& dims : trial.dims.empty() ? std::vector<Ints>{spec.dim_hints} : trial.dims) {
+    Tensors tensors = random_tensors(spec, ir::Value::Input, dims, trial.seed);
+    tensors.merge(random_tensors(spec, ir::Value::Weight, {}, trial.seed));
+    const Verification result = compare(spec, run(spec, plan, tensors), run_reference(spec, tensors));
+    if (!result.passed()) return str("error ", fixed_text(result.error, 5), " at dims ", bracketed(dims));
+  }
+  return "";
+}
+
+}  // namespace
+
+compiler::Target small_card(compiler::Target target) {
+  target.memory_bytes_per_second *= 2.0 / target.multiprocessors;
+  target.multiprocessors = 2;
+  return target;
+}
+
+compiler::Plan plan_for(const ir::Spec& spec, const std::string& route, const compiler::Target& target, uint64_t seed) {
+  const bool cudnn = route == compiler::kCudnnSchedule;
+  compiler::PlanOptions options{cudnn ? compiler::Route::Cudnn : compiler::Route::Fused, true, cudnn ? "" : route};
+  options.lists_candidates = seed != 0;
+  std::mt19937_64 random(seed);
+  while (true) {
+    compiler::Plan plan = make_plan(spec, target, options);
+    const auto open = std::find_if(plan.choices.begin(), plan.choices.end(),
+                                   [&](const compiler::Choice& choice) { return !options.picks.contains(choice.key); });
+    if (seed == 0 || open == plan.choices.end()) return plan;
+    options.picks[open->key] = open->candidates[random() % open->candidates.size()].schedule;
+  }
+}
+
+int check_trials(const std::vector<Trial>& trials, const PlanRunner& run, const compiler::Target& target) {
+  std::vector<std::string> complaints(trials.size());
+  std::atomic<int> ran = 0;
+  parallel_for(std::ssize(trials), 1, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const Trial& trial = trials[i];
+      std::string schedules;
+      try {
+        const ir::Spec spec = ir::read_spec(trial.spec, "trial");
+        const compiler::Plan plan = plan_for(spec, trial.route, target, trial.seed);
+        for (const compiler::Choice& choice : plan.choices) schedules += str(choice.key, ": ", choice.taken, "\n");
+        complaints[i] = run_trial(trial, spec, plan, run);
+        ++ran;
+      } catch (const std::exception& error) {
+        const bool not_served = std::string_view(error.what()).starts_with("no schedule with");
+        if (trial.seed == 0 || !not_served) complaints[i] = error.what();
+      }
+      if (!complaints[i].empty()) complaints[i] += str("\nroute '", trial.route, "', seed ", trial.seed, "\n", schedules, trial.spec);
+    }
+  });
+  for (const std::string& complaint : complaints) CHECK_MESSAGE(complaint.empty(), complaint);
+  return ran;
+}
+
+std::vector<Trial> random_trials(uint64_t first_seed, int count, const std::vector<std::string>& routes, bool every_route) {
+  std::vector<Trial> trials;
+  for (uint64_t seed = first_seed; seed < first_seed + count; ++seed) {
+    const std::string spec = random_spec(seed);
+    for (size_t i = 0; i < routes.size(); ++i) {
+      if (every_route || i == seed % routes.size()) trials.push_back({spec, routes[i], seed});
+    }
+  }
+  return trials;
+}
+
+}  // namespace upfuse::test

@@ -1,0 +1,8 @@
+file(GLOB sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(upfuse_cli ${sources})
+set_target_properties(upfuse_cli PROPERTIES OUTPUT_NAME upfuse)
+target_compile_definitions(upfuse_cli PRIVATE UPFUSE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(upfuse_cli PRIVATE upfuse_runtime)
+
+add_executable(upfuse_example examples/upsample.cpp)
+target_link_libraries(upfuse_example PRIVATE upfuse::upfuse)

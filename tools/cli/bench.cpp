@@ -1,0 +1,71 @@
+#include <llvm/Support/Format.h>
+#include <llvm/Support/JSON.h>
+
+#include <cmath>
+
+#include "tools/cli/commands.h"
+
+namespace upfuse::cli {
+namespace {
+
+double gigabytes_per_second(const Timing& timing) { return timing.bytes / timing.ms / 1e6; }
+double teraflops(const Timing& timing) { return timing.flops / timing.ms / 1e9; }
+
+llvm::json::Object to_json(const char* key, const Timing& timing) {
+  return llvm::json::Object{{key, llvm::json::isUTF8(timing.name) ? timing.name : llvm::json::fixUTF8(timing.name)},
+                            {"ms", timing.ms},
+                            {"gb_per_s", gigabytes_per_second(timing)},
+                            {"tflop_per_s", teraflops(timing)}};
+}
+
+void print_json(const BenchmarkResult& result) {
+  llvm::json::Array kernels;
+  for (const Timing& step : result.steps) kernels.push_back(to_json("name", step));
+  llvm::json::Object line = to_json("spec", result.pipeline);
+  line["card"] = result.card;
+  line["floor_ms"] = result.floor_ms;
+  line["share_of_floor"] = result.floor_ms / result.pipeline.ms;
+  line["verified"] = result.verification.passed();
+  line["error"] = std::isfinite(result.verification.error) ? llvm::json::Value(result.verification.error) : nullptr;
+  line["workspace_bytes"] = static_cast<int64_t>(result.workspace_bytes);
+  line["compile_s"] = result.compile_seconds;
+  line["schedules"] = result.schedules;
+  line["kernels"] = std::move(kernels);
+  llvm::outs() << llvm::json::Value(std::move(line)) << "\n";
+}
+
+void print_table(const BenchmarkResult& result) {
+  const auto row = [](const Timing& timing, const std::string& label) {
+    llvm::outs() << llvm::format("%10.4f ms %7.0f GB/s %7.1f TFLOP/s  ", timing.ms, gigabytes_per_second(timing), teraflops(timing))
+                 << label << "\n";
+  };
+  llvm::outs() << result.pipeline.name << " on " << result.card
+               << llvm::format(": %.0f%% of the floor (%.4f ms), error %.1e\n", 100 * result.floor_ms / result.pipeline.ms,
+                               result.floor_ms, result.verification.error);
+  row(result.pipeline, "pipeline");
+  for (const Timing& step : result.steps) row(step, "  " + step.name);
+}
+
+}  // namespace
+
+bool bench_command(const std::vector<std::string>& paths, const Options& options, bool json) {
+  std::vector<Spec> specs;
+  specs.reserve(paths.size());
+  for (const std::string& path : paths) specs.push_back(Spec::from_file(path));
+  if (const auto reason = why_no_gpu()) throw Error("bench needs a GPU: " + *reason);
+  bool all_right = true;
+  for (const Spec& spec : specs) {
+    try {
+      const BenchmarkResult result = benchmark(spec, options);
+      json ? print_json(result) : print_table(result);
+      llvm::outs().flush();
+      if (!result.verification.passed()) throw Error("verification failed");
+    } catch (const Error& error) {
+      report(Error(spec.name() + ": " + error.what()));
+      all_right = false;
+    }
+  }
+  return all_right;
+}
+
+}  // namespace upfuse::cli

@@ -1,0 +1,94 @@
+// The command line: its options, and the exit status for each way to end.
+
+#include <llvm/Support/CommandLine.h>
+
+#include "tools/cli/commands.h"
+
+namespace {
+
+namespace cl = llvm::cl;
+using upfuse::Backend;
+using upfuse::cli::Stage;
+
+constexpr int kFailed = 1, kWrongUsage = 2, kBug = 70;
+
+cl::OptionCategory category("Options");
+const cl::cat listed(category);
+
+cl::SubCommand check("check", "Validate a spec, and print its shapes and the tensors that it expects");
+cl::SubCommand emit("emit", "Show a stage of the compiler; needs no GPU");
+cl::SubCommand run("run", "Run a spec once");
+cl::SubCommand bench("bench", "Time specs on the GPU, on random data, and verify their results");
+
+cl::opt<std::string> spec(cl::Positional, cl::Required, cl::desc("SPEC"), cl::sub(check), cl::sub(emit), cl::sub(run), listed);
+cl::list<std::string> specs(cl::Positional, cl::OneOrMore, cl::desc("SPEC..."), cl::sub(bench), listed);
+
+cl::opt<Backend> backend("backend", cl::desc("What runs the convolutions"), cl::init(Backend::Auto),
+                         cl::values(clEnumValN(Backend::Auto, "auto", "whichever is expected to be faster (default)"),
+                                    clEnumValN(Backend::Cudnn, "cudnn", "cuDNN, then generated kernels"),
+                                    clEnumValN(Backend::Fused, "fused", "generated kernels only")),
+                         cl::sub(emit), cl::sub(run), cl::sub(bench), listed);
+cl::opt<std::string> schedule("schedule", cl::desc("Words that each convolution's schedule must have, such as mma"),
+                              cl::value_desc("words"), cl::sub(emit), cl::sub(run), cl::sub(bench), listed);
+cl::opt<bool> no_rewrites("no-rewrites", cl::desc("Turn the algebraic rewrites off"), cl::sub(emit), cl::sub(run), cl::sub(bench), listed);
+cl::opt<bool> tune("tune", cl::desc("Time candidate schedules, and remember the fastest for this card"), cl::sub(run), cl::sub(bench), listed);
+cl::opt<std::string> device("device", cl::desc("auto (default), cpu, cuda or cuda:N"), cl::init("auto"), cl::sub(run), cl::sub(bench), listed);
+cl::opt<std::string> output("output", cl::desc("Where to write the result"), cl::value_desc("path"), cl::sub(emit), cl::sub(run), listed);
+
+cl::opt<Stage> stage("stage", cl::desc("What to show"), cl::init(Stage::Cuda),
+                     cl::values(clEnumValN(Stage::Ir, "ir", "the graph of primitives"),
+                                clEnumValN(Stage::Plan, "plan", "buffers, steps and schedules"),
+                                clEnumValN(Stage::Cuda, "cuda", "the generated source (default)"),
+                                clEnumValN(Stage::Ptx, "ptx", "NVRTC's PTX"),
+                                clEnumValN(Stage::Cubin, "cubin", "machine code")),
+                     cl::sub(emit), listed);
+cl::opt<std::string> arch("arch", cl::desc("The GPU architecture (default sm_90)"), cl::init("sm_90"), cl::sub(emit), listed);
+
+cl::list<std::string> tensors("tensors", cl::desc("Inputs and weights: FILE.safetensors or NAME=FILE.npy; may be repeated"),
+                              cl::value_desc("file"), cl::sub(run), listed);
+cl::opt<bool> verify("verify", cl::desc("Compare with the CPU reference"), cl::sub(run), listed);
+cl::opt<bool> json("json", cl::desc("Print one line of JSON for each spec"), cl::sub(bench), listed);
+
+int dispatch() {
+  using namespace upfuse::cli;
+  upfuse::Options options{backend, schedule, !no_rewrites, tune, note};
+  const std::string place = llvm::StringRef(device).lower();
+  llvm::StringRef index = place;
+  const bool numbered = index.consume_front("cuda:") && !index.getAsInteger(10, options.device) && options.device >= 0;
+  if (!numbered && place != "auto" && place != "cuda" && (place != "cpu" || bench)) {
+    throw UsageError("--device takes " + std::string(bench ? "" : "cpu, ") + "auto, cuda or cuda:N, not '" + device + "'");
+  }
+  if (bench) return bench_command(specs, options, json) ? 0 : kFailed;
+  if (!check && !emit && !run) throw UsageError("name a command: check, emit, run or bench (see upfuse --help)");
+
+  const upfuse::Spec loaded = upfuse::Spec::from_file(spec);
+  if (check) llvm::outs() << loaded.describe();
+  if (emit) emit_command(upfuse::Program(loaded, options, arch), stage, output);
+  if (!run) return 0;
+  const Device where = place == "auto" ? Device::Auto : place == "cpu" ? Device::Cpu : Device::Cuda;
+  return run_command(loaded, options, {tensors, output, where, verify}) ? 0 : kFailed;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  for (cl::SubCommand* command : {&check, &emit, &run, &bench}) cl::HideUnrelatedOptions(category, *command);
+  cl::HideUnrelatedOptions(category);
+  cl::SetVersionPrinter([](llvm::raw_ostream& out) { out << "upfuse " UPFUSE_VERSION "\n"; });
+  if (!cl::ParseCommandLineOptions(argc, argv, "a JIT compiler for transposed convolutions\n", &llvm::errs())) return kWrongUsage;
+  try {
+    return dispatch();
+  } catch (const upfuse::cli::UsageError& error) {
+    upfuse::cli::note(error.what());
+    return kWrongUsage;
+  } catch (const upfuse::Error& error) {
+    upfuse::cli::report(error);
+    return kFailed;
+  } catch (const std::bad_alloc&) {
+    upfuse::cli::note("error: out of host memory");
+    return kFailed;
+  } catch (const std::exception& error) {
+    upfuse::cli::note(std::string(error.what()) + "\nThis is a bug in upfuse.");
+    return kBug;
+  }
+}
