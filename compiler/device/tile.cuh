@@ -143,7 +143,7 @@ struct Job {
     return thread / 128 * 32 * K::rows + thread / 32 % 4 * 16 + thread % 32 / 4 + (row / 2 * 64 + row % 2 * 8);
   }
 
-  UPFUSE_INLINE void sync() const { sync_threads(1 + worker.index, T::kThreads); }
+  UPFUSE_INLINE void sync() const { sync_threads(K::workers == 1 ? 1 : 1 + worker.index, T::kThreads); }
 
   /// How far a thread's `column` lies from its first. Its channels come in runs of `K::channel_run`, which take
   /// turns among the lanes of a cell.
@@ -171,7 +171,8 @@ struct Job {
 
   template <class L>
   UPFUSE_INLINE bool has_pixel(int row, int phase) const {
-    return cells[row].live & size<L>().holds(pixel<L>(row, phase));
+    // A tile that keeps to one plane gets no epilogue unless it is live.
+    return (!K::spans_planes || cells[row].live) & size<L>().holds(pixel<L>(row, phase));
   }
 
   /// Moved inside the tensor where it would lie outside, so that loading there is always safe.

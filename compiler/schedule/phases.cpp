@@ -143,26 +143,32 @@ std::shared_ptr<const PassTable> make_pass_table(const TileProblem& problem, con
   if (offsets == 0 || offsets > kMaxProducts) return nullptr;
 
   const std::vector<PhaseTaps> phases = taps_of_phases(problem, cells, taps);
-  std::vector<std::vector<Product>> routines(cells.passes());
-  table->taps.resize(cells.passes());
+  // Narrow products first: a change of shape costs a fence, and only what follows the last fence runs ahead.
+  std::vector<std::multimap<int64_t, std::pair<Product, Ints>>> by_width(cells.passes());
   table->slot_of_phase.resize(phases.size());
   int64_t slot = 0;
   for (const Ints& chain : chain_phases(phases, most_slots)) {
     for (const auto& entry : phases[chain.front()]) {
-      const auto& [pass, offset] = entry.first;
-      Product& product = routines[pass].emplace_back(Product{offset, slot, 0});
-      for (; product.slots < std::ssize(chain) && phases[chain[product.slots]].contains(entry.first); ++product.slots) {
-        table->taps[pass].push_back(phases[chain[product.slots]].at(entry.first));
+      Ints shared;
+      for (const int64_t phase : chain) {
+        if (phases[phase].contains(entry.first)) shared.push_back(phases[phase].at(entry.first));
       }
+      const auto& [pass, offset] = entry.first;
+      by_width[pass].insert({std::ssize(shared), {{offset, slot, std::ssize(shared)}, shared}});
     }
     for (const int64_t phase : chain) table->slot_of_phase[phase] = slot++;
   }
 
   int64_t written = 0;
-  for (size_t pass = 0; pass < routines.size(); ++pass) {
-    std::vector<Product>& routine = routines[pass];
+  for (const auto& products : by_width) {
+    std::vector<Product> routine;
+    Ints& pass_taps = table->taps.emplace_back();
+    for (const auto& entry : products) {
+      routine.push_back(entry.second.first);
+      pass_taps.insert(pass_taps.end(), entry.second.second.begin(), entry.second.second.end());
+    }
     table->total_products += std::ssize(routine);
-    table->total_slots += std::ssize(table->taps[pass]);
+    table->total_slots += std::ssize(pass_taps);
     const auto known = std::find(table->routines.begin(), table->routines.end(), routine);
     table->routine_of_pass.push_back(static_cast<int>(known - table->routines.begin()));
     if (known != table->routines.end()) continue;

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstring>
+#include <mutex>
+
+#include "runtime/cache/kernel_cache.h"
+#include "runtime/testbed.h"
+#include "tests/support/trials.h"
+
+namespace upfuse::test {
+
+/// Outputs and workspace start as NaN. Runs twice, and throws unless both results have the same bits.
+inline Tensors run_plan_on_gpu(const ir::Spec& spec, const compiler::Plan& plan, const Tensors& tensors) {
+  const auto shared = std::make_shared<const compiler::Plan>(plan);
+  runtime::cubins_of(plan);
+  // One at a time: waiting for the device would break another thread's graph capture.
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  const runtime::Context context(-1);
+  runtime::Executable executable(context, spec, shared);
+  executable.bind(tensors);
+  runtime::Testbed testbed(context, spec, tensors);
+  testbed.run(executable);
+  Tensors first = testbed.outputs();
+  testbed.run(executable);
+  for (const auto& [name, tensor] : testbed.outputs()) {
+    const bool same = std::memcmp(tensor.values.data(), first.at(name).values.data(), tensor.values.size() * sizeof(float)) == 0;
+    if (!same) throw std::runtime_error("a second run gave other bits");
+  }
+  return first;
+}
+
+inline compiler::Target small_gpu() { return small_card(runtime::Context(-1).target()); }
+
+}  // namespace upfuse::test
