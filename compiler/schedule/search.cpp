@@ -134,8 +134,9 @@ class Search {
 
   void choose_stretch() {
     if (s_.uses_tensor_cores()) {
-      s_.stretch = 0;
-      choose_feeding(problem_, target_, s_, [&] { finish(); });
+      choose_feeding(problem_, target_, s_, [&] {
+        for (s_.stretch = 0; s_.stretch <= 1; ++s_.stretch) finish();
+      });
       return;
     }
     s_.shared_bytes = s_.staging.bytes;
