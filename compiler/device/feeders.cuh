@@ -106,7 +106,7 @@ struct Feeders {
   /// By one warp. The weights are packed in the order of their use.
   static UPFUSE_INLINE void stream_weights(const K& k) {
     WeightRing ring = weight_ring();
-    T::for_each_tile(k, 0, [&](Index, Index) {
+    T::for_each_tile(k, 0, [&](Index) {
       const char* source = static_cast<const char*>(k.weights()) + weights_of(T::first_job());
 #pragma unroll 1
       for (int job = T::first_job(); job < T::first_job() + T::kJobs; ++job) {
@@ -129,19 +129,19 @@ struct Feeders {
   /// By the `K::loader_warps` warps of one worker.
   static UPFUSE_INLINE void load_patches(const K& k, int worker, u32 own_thread) {
     PatchRing ring = patch_ring(worker);
-    T::for_each_tile(k, worker, [&](Index tile, Index end) {
+    T::for_each_tile(k, worker, [&](Index tile) {
       const u32 thread = opaque(own_thread);
-      Source sources[kRowsPerThread];
+      Source sources[kSweeps + 1];
 #pragma unroll
-      for (int i = 0; i < kRowsPerThread; ++i) sources[i] = source_of(k, tile, row_of(thread, i));
-      if (K::prefetches && tile + 1 < end) prefetch_patch(k, tile + 1, thread);
+      for (int i = 0; i < kSweeps + (kRest > 0); ++i) sources[i] = source_of(k, tile, row_of(thread, i));
 #pragma unroll 1
       for (int job = 0; job < (K::keeps_patch ? 1 : T::kJobs); ++job) {
 #pragma unroll 1
-        for (int chunk = 0; chunk < kChunks; ++chunk, ring.advance()) {
-          load_chunk(k, ring, sources, T::group_of(T::first_job() + job), chunk, thread);
+        for (int chunk = 0; chunk < kChunks; chunk += K::load_chunks) {
+          load_chunks(k, ring, sources, T::group_of(T::first_job() + job), chunk, thread);
         }
       }
+      if constexpr (K::prefetches) prefetch_patch(k, tile + 2 * T::tile_stride(), thread);
     });
   }
 
@@ -149,8 +149,13 @@ struct Feeders {
   static constexpr int kLoaders = K::loader_warps * 32;
   /// Neighbouring threads take neighbouring channels if the input is channels-last, and else neighbouring pixels.
   static constexpr int kUnitLanes = K::input_vector > 1 ? K::chunk_units : 1;
-  static constexpr int kRowsPerThread = (K::patch_rows * kUnitLanes + kLoaders - 1) / kLoaders;
-  static constexpr int kUnitsPerThread = K::chunk_units / kUnitLanes;
+  static constexpr int kUnitsPerRow = K::chunk_units / kUnitLanes;
+  /// The threads sweep over the patch's rows. For the rest they form teams, which share out the units.
+  static constexpr int kSweepRows = kLoaders / kUnitLanes;
+  static constexpr int kSweeps = K::patch_rows / kSweepRows, kRest = K::patch_rows % kSweepRows;
+  static constexpr int kTeams = smaller(kSweepRows / larger(kRest, 1), kUnitsPerRow);
+  /// The units that a thread loads of each chunk.
+  static constexpr int kItems = kSweeps * kUnitsPerRow + (kRest > 0 ? ceil_div(kUnitsPerRow, kTeams) : 0);
 
   /// The input pixel of a patch row; the first pixel of all where the row holds zeros.
   struct Source {
@@ -159,7 +164,16 @@ struct Feeders {
     bool inside;
   };
 
-  static UPFUSE_INLINE int row_of(u32 thread, int i) { return thread / kUnitLanes + i * (kLoaders / kUnitLanes); }
+  static UPFUSE_INLINE int row_of(u32 thread, int sweep) {
+    return sweep * kSweepRows + (sweep < kSweeps ? thread / kUnitLanes : thread / kUnitLanes % larger(kRest, 1));
+  }
+
+  /// At least `K::chunk_units` where the thread has nothing to load.
+  static UPFUSE_INLINE int unit_of(u32 thread, int item) {
+    if (item < kSweeps * kUnitsPerRow) return thread % kUnitLanes + item % kUnitsPerRow;
+    const int team = thread / kUnitLanes / larger(kRest, 1);
+    return team < kTeams ? thread % kUnitLanes + team + item % kUnitsPerRow * kTeams : K::chunk_units;
+  }
 
   static UPFUSE_INLINE Source source_of(const K& k, Index tile, int row) {
     Segment segment{};
@@ -170,7 +184,7 @@ struct Feeders {
     constexpr Int3 step = K::step;
     const Cell cell = T::locate(k, tile, row - segment.first);
     const Int3 pixel = cell.place * step + segment.offset;
-    const bool inside = cell.live & k.input_size().holds(pixel) & (row < K::patch_rows);
+    const bool inside = cell.live & k.input_size().holds(pixel);
     return inside ? Source{cell.n, pixel, true} : Source{};
   }
 
@@ -190,17 +204,17 @@ struct Feeders {
     }
   }
 
-  /// Asks for the next tile's input, so that the loads wait for the L2 cache and not for DRAM.
+  /// Asks for a later tile's input, so that the loads wait for the L2 cache and not for DRAM.
   static UPFUSE_INLINE void prefetch_patch(const K& k, Index tile, u32 thread) {
     constexpr int kRowStep = K::input_vector > 1 ? 1 : 4 * kUnitChannels;
     constexpr int kChannelStep = K::input_vector > 1 ? 4 * kUnitChannels : 1;
     constexpr int kRows = smaller(ceil_div(K::patch_rows, kRowStep), kLoaders);
-    constexpr int kTeams = kLoaders / kRows;
+    constexpr int kSharers = kLoaders / kRows;
     const int first_channel = T::group_of(T::first_job()) * K::group_inputs;
 #pragma unroll 1
-    for (int row = thread % kRows * kRowStep; row < K::patch_rows && thread < kRows * kTeams; row += kRows * kRowStep) {
+    for (int row = thread % kRows * kRowStep; row < K::patch_rows && thread < kRows * kSharers; row += kRows * kRowStep) {
       const Source source = source_of(k, tile, smaller(row + kRowStep / 2, K::patch_rows - 1));
-      for (int c = thread / kRows * kChannelStep; source.inside && c < K::group_inputs; c += kTeams * kChannelStep) {
+      for (int c = thread / kRows * kChannelStep; source.inside && c < K::group_inputs; c += kSharers * kChannelStep) {
         k.prefetch_input(spot_of(source, first_channel + c, 0));
       }
     }
@@ -225,28 +239,30 @@ struct Feeders {
     return words;
   }
 
-  /// Loads `K::load_batch` units at a time, as many as the registers hold, before it stores any.
-  static UPFUSE_INLINE void load_chunk(const K& k, const PatchRing& ring, const Source* sources, int group, int chunk,
-u32 thread) {
-    constexpr int kItems = kRowsPerThread * kUnitsPerThread;
-    const auto unit_of = [&](int item) { return thread % kUnitLanes + item % kUnitsPerThread; };
+  /// Loads `K::load_batch` units, as many as the registers hold, before it stores any: while the workers' stores fill
+  /// the memory system, a load takes microseconds.
+  static UPFUSE_INLINE void load_chunks(const K& k, PatchRing& ring, const Source* sources, int group, int first_chunk, u32 thread) {
+    constexpr int kAll = K::load_chunks * kItems;
 #pragma unroll
-    for (int first = 0; first < kItems; first += K::load_batch) {
+    for (int first = 0; first < kAll; first += K::load_batch) {
       Words<16> units[K::load_batch];
 #pragma unroll
-      for (int item = first; item < smaller(first + K::load_batch, kItems); ++item) {
-        const int unit = (kChunks == 1 ? 0 : chunk * K::chunk_units) + unit_of(item);
-        units[item - first] = load_unit(k, sources[item / kUnitsPerThread], group, unit);
+      for (int i = first; i < smaller(first + K::load_batch, kAll); ++i) {
+        const int chunk = (kChunks == K::load_chunks ? 0 : first_chunk) + i / kItems;
+        const int unit = chunk * K::chunk_units + smaller(unit_of(thread, i % kItems), K::chunk_units - 1);
+        units[i - first] = load_unit(k, sources[i % kItems / kUnitsPerRow], group, unit);
       }
-      if (first == 0) ring.wait_freed();
 #pragma unroll
-      for (int item = first; item < smaller(first + K::load_batch, kItems); ++item) {
-        const int row = row_of(thread, item / kUnitsPerThread);
-        store_shared(ring.data() + unit_of(item) * kUnitBytes + row * 16, units[item - first], row < K::patch_rows);
+      for (int i = first; i < smaller(first + K::load_batch, kAll); ++i) {
+        const int item = i % kItems, unit = unit_of(thread, item);
+        if (item == 0) ring.wait_freed();
+        store_shared(ring.data() + unit * kUnitBytes + row_of(thread, item / kUnitsPerRow) * 16, units[i - first], unit < K::chunk_units);
+        if (item < kItems - 1) continue;
+        if constexpr (K::uses_wgmma) publish_shared();
+        barrier_arrive(ring.filled(), true);
+        ring.advance();
       }
     }
-    if constexpr (K::uses_wgmma) publish_shared();
-    barrier_arrive(ring.filled(), true);
   }
 };
 

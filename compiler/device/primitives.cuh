@@ -175,7 +175,7 @@ UPFUSE_INLINE void barrier_arrive_after_copies(u32 barrier) {
 
 // Bulk copies (sm_90 and later)
 
-/// Lets wgmma and bulk copies see this thread's stores to shared memory.
+/// Lets wgmma and bulk loads see this thread's stores to shared memory.
 UPFUSE_INLINE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 /// Counts as one arrival, once the bytes have landed.
 UPFUSE_INLINE void bulk_load(u32 target, const void* source, u32 bytes, u32 barrier) {
@@ -184,16 +184,6 @@ UPFUSE_INLINE void bulk_load(u32 target, const void* source, u32 bytes, u32 barr
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(target),
       "l"(source), "r"(bytes), "r"(barrier)
       : "memory");
-}
-UPFUSE_INLINE void bulk_store(void* target, u32 source, u32 bytes) {
-  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(target), "r"(source), "r"(bytes)
-               : "memory");
-}
-UPFUSE_INLINE void bulk_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
-/// Waits until all but the last `Pending` commits have read their shared memory.
-template <int Pending>
-UPFUSE_INLINE void bulk_store_wait() {
-  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
 }
 
 // Tensor cores, a warp at a time

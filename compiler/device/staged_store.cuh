@@ -2,9 +2,8 @@
 
 // Stores a tile to a contiguous (NCHW) tensor by way of shared memory, a few channels at a time.
 //
-// In a channel's plane, the pixels of a tile form a few runs. Their whole 32-byte sectors leave in wide copies.
-// Where a run ends inside a sector there is a seam, and seams are dear: a sector that leaves the L2 cache partly
-// written makes DRAM read it first. So if this worker writes the rest of the sector later, it fills it now.
+// In a channel's plane, the pixels of a tile form a few runs. Each is staged at the same place within 16 bytes as it
+// has in the output, so that all but its edges leave as aligned vectors, whatever the tensor's width.
 
 #include "tile.cuh"
 
@@ -13,8 +12,6 @@ namespace upfuse {
 /// Pixels [begin, begin + length) of a plane, kept from `slot` on in a channel's staging row.
 struct Run {
   int begin, length, slot;
-  /// How many pixels before and after it this worker will write later.
-  int spare_before, spare_after;
 };
 
 /// The runs that a job makes in one round: all row phases of its cells if it has them all, and otherwise one.
@@ -26,21 +23,17 @@ struct Round {
   static constexpr bool kRowsJoin = kLines == kCell.h;
 
   Int3 size;
-  int pitch, row_phase;
-  /// Cells of the plane: the tile's first, and the end of the worker's stretch.
-  int first_cell, cell_limit;
+  int row_phase;
   /// The tile's first and last row of cells, and the pixel columns at which it starts and ends in them.
   int top, bottom, left, right;
 
   UPFUSE_INLINE Round(const Job<K>& job, int phase)
-      : size(job.template size<L>()), pitch(job.k.pitch()), row_phase(job.first_phase.h / L::pool.h + phase) {
-    const auto tiles = job.k.plane_cells() / kCells;
-    first_cell = int(job.tile % tiles) * kCells;
-    cell_limit = first_cell + int(smaller(job.stretch_end - job.tile, tiles - job.tile % tiles)) * kCells;
+      : size(job.template size<L>()), row_phase(job.first_phase.h / L::pool.h + phase) {
+    const u32 pitch = job.k.pitch(), first_cell = u32(job.tile % (job.k.plane_cells() / kCells)) * kCells;
     top = first_cell / pitch;
     bottom = (first_cell + kCells - 1) / pitch;
-    left = clip((first_cell - top * pitch) * kCell.w + kOrigin.w, 0, size.w);
-    right = clip((first_cell + kCells - bottom * pitch) * kCell.w + kOrigin.w, 0, size.w);
+    left = clip(int(first_cell - top * pitch) * kCell.w + kOrigin.w, 0, size.w);
+    right = clip(int(first_cell + kCells - bottom * pitch) * kCell.w + kOrigin.w, 0, size.w);
   }
 
   /// When rows join, whole rows of cells make one run, and the lines of a cut row make one each.
@@ -56,7 +49,7 @@ struct Round {
     if constexpr (kRowsJoin) {
       const bool cut_top = left > 0, cut_bottom = right < size.w && !(cut_top && top == bottom);
       const int middle = kLines - 1;
-      exists = index < middle ? cut_top : index == middle || (cut_bottom && index < middle + kLines);
+      exists = index < middle ? cut_top : index == middle || cut_bottom;
       first_row = index > middle ? bottom : top;
       last_row = index < middle ? top : bottom;
       first_line = index > middle ? index - middle : cut_top ? index : 0;
@@ -64,29 +57,15 @@ struct Round {
     }
     const int begin = clip(line_start(first_row, first_line) + (first_row == top ? left : 0), 0, size.h * size.w);
     const int end = clip(line_start(last_row, last_line) + (last_row == bottom ? right : size.w), 0, size.h * size.w);
-    return {begin, exists ? larger(end - begin, 0) : 0};
-  }
-
-  /// How many of up to `most` pixels of one row, from `pixel` on in `direction`, this worker will write later.
-  UPFUSE_INLINE int spare(int pixel, int direction, int most) const {
-    if (Tiling<K>::kJobs % Tiling<K>::kPasses != 0 || !within(pixel, size.h * size.w)) return 0;
-    const int y = pixel / size.w, x = pixel % size.w;
-    const int farthest = clip(x + direction * (most - 1), 0, size.w - 1);
-    return comes_later(y, x) && comes_later(y, farthest) ? (farthest - x) * direction + 1 : 0;
+    return {begin, exists ? larger(end - begin, 0) : 0, 0};
   }
 
  private:
   UPFUSE_INLINE int line_start(int row, int line) const { return (row * kCell.h + kOrigin.h + row_phase + line) * size.w; }
-
-  UPFUSE_INLINE bool comes_later(int y, int x) const {
-    const int cell = (y - kOrigin.h) / kCell.h * pitch + (x - kOrigin.w) / kCell.w;
-    const bool later_round = cell >= first_cell && (y - kOrigin.h) % kCell.h >= row_phase + kLines;
-    return cell < cell_limit && (cell >= first_cell + kCells || later_round);
-  }
 };
 
-/// `S` gives the staging's layout: `columns` of each lane at a time in `buffers` buffers, rows of `row_length`
-/// elements, up to `runs` runs, and whether all runs start and end on sectors (`aligned`).
+/// `S` gives the staging's layout: `channels` at a time, in rows of `row_length` elements that hold up to `runs` runs.
+/// Channels that lie `period` apart are aligned alike, and with `aligned` all runs start and end on 16 bytes.
 template <class K, class L, class S, class T>
 class StagedStore {
  public:
@@ -101,8 +80,9 @@ class StagedStore {
       const Int3 size = job_.template size<L>();
       const int depth = job_.template pixel<L>(0, first_phase).d;
       if (!within(depth, size.d)) continue;
-      plane_pixels_ = i64(size.d) * size.h * size.w;
-      plane_ = (i64(job_.cells[0].n) * K::groups * K::group_outputs * size.d + depth) * size.h * size.w;
+      channel_pixels_ = i64(size.d) * size.h * size.w;
+      plane_ = (i64(job_.cells[0].n) * K::groups * K::group_outputs + job_.first_channel) * channel_pixels_ +
+               i64(depth) * size.h * size.w;
       store_round(R(job_, round * R::kLines % kPass.h), first_phase, value);
     }
   }
@@ -110,76 +90,110 @@ class StagedStore {
  private:
   using R = Round<K, L>;
   static constexpr Int3 kPass = K::pass / L::pool;
-  static constexpr int kSize = sizeof(T), kVector = 16 / kSize, kSector = 32 / kSize;
-  static constexpr int kThreads = Tiling<K>::kThreads;
-  static constexpr int kChannels = S::columns * K::lanes;
+  static constexpr int kSize = sizeof(T), kVector = 16 / kSize;
+  static constexpr int kColumns = S::channels / K::lanes;
   static constexpr int kRowBytes = S::row_length * kSize;
   static constexpr int kWidth = S::aligned ? smaller(L::vector, kVector) : 1;
+  /// A warp copies every `K::warps`th channel. That many of them differ in alignment.
+  static constexpr int kAlignments = larger(S::period / K::warps, 1);
+  /// A lane copies one vector of each strip of a row, and one element of each strip of edges.
+  static constexpr int kStrips = S::strips, kEdgeStrips = S::edge_strips;
 
-  /// A run of one channel: where it goes, where it is, and its whole sectors [first_whole, end_whole).
-  struct Piece {
-    Run run;
-    T* target;
-    u32 source;
-    int skew, first_whole, end_whole;
+  /// What a lane copies from each channel of one alignment, as places in the plane; negative for nothing.
+  struct Copies {
+    int vectors[kStrips];
+    int edges[kEdgeStrips + 1], edge_slots[kEdgeStrips + 1];
   };
 
-  UPFUSE_INLINE u32 staging() const { return shared_memory() + K::staging_at + job_.worker.index * K::staging_bytes; }
-  UPFUSE_INLINE u32 table() const { return staging() + job_.worker.run_table * S::runs * 16; }
   UPFUSE_INLINE u32 buffer() const {
-    return staging() + S::table_bytes + job_.worker.staging_buffer * kChannels * kRowBytes;
+    return shared_memory() + K::staging_at + (job_.worker.index * 2 + job_.worker.staging_buffer) * S::channels * kRowBytes;
   }
-  UPFUSE_INLINE i64 offset_of(int column, int lane) const { return plane_ + job_.channel(column, lane) * plane_pixels_; }
 
-  /// Lane i of every warp works out run i.
-  UPFUSE_INLINE Run plan_runs(const R& round) const {
-    const int lane = job_.thread % 32;
-    Run run = round.run(lane);
-    // A run is staged at the same place in 16 bytes as it has in the output.
-    const int room = run.length == 0 ? 0 : ceil_div(run.length + (S::aligned ? 0 : kVector - 1), kVector) * kVector;
-    int end = room;
-#pragma unroll
-    for (int distance = 1; distance < S::runs; distance *= 2) {
-      const int before = int(shuffle(end, larger(lane - distance, 0)));
-      end += lane >= distance ? before : 0;
-    }
-    run.slot = end - room;
-    job_.worker.run_table ^= 1;
-    if (job_.thread < S::runs) {
-      const u32 spares = S::aligned ? 0
-                                    : round.spare(run.begin - 1, -1, kSector - 1) |
-                                          round.spare(run.begin + run.length, 1, kSector - 1) << 8;
-      store_shared<16>(table() + lane * 16, {{u32(run.begin), u32(run.length), u32(run.slot), spares}});
-    }
-    sync_warp();
-    return run;
+  /// Where in 16 bytes the pixel `begin` of the job's `channel`th channel lies.
+  UPFUSE_INLINE int skew(u32 channel, int begin) const {
+    return S::aligned ? 0 : (u32(plane_) + begin + channel % S::period * u32(channel_pixels_)) % kVector;
+  }
+
+  /// The lanes of a cell write neighbouring rows, which lie in different banks.
+  static UPFUSE_INLINE int row_of(u32 channel) {
+    constexpr int kRun = K::channel_run;
+    return (channel / (kRun * K::lanes) * kRun + channel % kRun) * K::lanes + channel / kRun % K::lanes;
   }
 
   template <class Value>
   UPFUSE_INLINE void store_round(const R& round, int first_phase, const Value& value) {
-    const Run own = plan_runs(round);
+    Run runs[S::runs];
+#pragma unroll
+    for (int i = 0, slot = 0; i < S::runs; ++i) {
+      runs[i] = round.run(i);
+      runs[i].slot = slot;
+      slot += runs[i].length == 0 ? 0 : (runs[i].length + (S::aligned ? 0 : 2 * kVector - 2)) & -kVector;
+    }
     int begins[K::rows][R::kLines], places[K::rows][R::kLines];
 #pragma unroll
     for (int i = 0; i < K::rows * R::kLines; ++i) {
       const int row = i / R::kLines, line = i % R::kLines;
-      const int run = round.run_of(job_.cells[row].place.h, line);
+      const Run run = select(runs, [&](int index) { return index <= round.run_of(job_.cells[row].place.h, line); });
       const Int3 pixel = job_.template pixel<L>(row, first_phase + line * kPass.w);
-      begins[row][line] = int(shuffle(own.begin, run));
-      places[row][line] = int(shuffle(own.slot - own.begin, run)) + pixel.h * round.size.w + pixel.w;
+      begins[row][line] = run.begin;
+      places[row][line] = run.slot - run.begin + pixel.h * round.size.w + pixel.w;
     }
+    Copies copies[kAlignments];
 #pragma unroll
-    for (int first_column = 0; first_column < Tiling<K>::kColumns; first_column += S::columns) {
+    for (int i = 0; i < kAlignments; ++i) copies[i] = plan_copies(runs, job_.thread / 32 + i * K::warps);
+
+#pragma unroll
+    for (int first = 0; first < K::tile_channels; first += S::channels) {
       const u32 rows = buffer() + job_.lane() * kRowBytes;
 #pragma unroll
-      for (int i = 0; i < S::columns * K::rows * R::kLines; ++i) {
-        const int column = i / (K::rows * R::kLines), row = i / R::kLines % K::rows, line = i % R::kLines;
-        const u32 further = job_.channel_distance(first_column + column) * u32(plane_pixels_);
-        const int skew = S::aligned ? 0 : (u32(offset_of(0, job_.lane())) + begins[row][line] + further % kVector) % kVector;
-        const u32 address = rows + (places[row][line] + skew) * kSize + column * K::lanes * kRowBytes;
-        stage_line(address, row, first_phase + line * kPass.w, first_column + column, value);
+      for (int i = 0; i < kColumns * K::rows * R::kLines; ++i) {
+        const int column = first / K::lanes + i / (K::rows * R::kLines), row = i / R::kLines % K::rows, line = i % R::kLines;
+        const u32 channel = job_.lane() * K::channel_run % S::period + job_.channel_distance(column) % S::period;
+        const u32 address = rows + (places[row][line] + skew(channel, begins[row][line])) * kSize;
+        stage_line(address + column % kColumns * K::lanes * kRowBytes, row, first_phase + line * kPass.w, column, value);
       }
-      flush(first_column);
+      // With two buffers one barrier does: whoever passes it has copied out the other.
+      job_.sync();
+      copy_out(copies, first);
+      job_.worker.staging_buffer ^= 1;
     }
+  }
+
+  /// The last run that `reached` holds for. Indexing the array instead would move it out of the registers.
+  template <class Reached>
+  static UPFUSE_INLINE Run select(const Run (&runs)[S::runs], const Reached& reached) {
+    Run run = runs[0];
+#pragma unroll
+    for (int i = 1; i < S::runs; ++i) {
+      const bool take = reached(i);
+      run = {take ? runs[i].begin : run.begin, take ? runs[i].length : run.length, take ? runs[i].slot : run.slot};
+    }
+    return run;
+  }
+
+  UPFUSE_INLINE Copies plan_copies(const Run (&runs)[S::runs], u32 channel) const {
+    const int lane = job_.thread % 32;
+    Copies copies;
+#pragma unroll
+    for (int strip = 0; strip < kStrips; ++strip) {
+      const int slot = (strip * 32 + lane) * kVector;
+      const Run run = select(runs, [&](int index) { return runs[index].slot <= slot; });
+      const int first = slot - run.slot - skew(channel, run.begin);
+      copies.vectors[strip] = first >= 0 && first + kVector <= run.length ? run.begin + first : -1;
+    }
+#pragma unroll
+    for (int strip = 0; strip < kEdgeStrips; ++strip) {
+      // Of a run's 2 * kVector lanes, half take its first vector and half its last, where those are not whole.
+      const int index = (strip * 32 + lane) / (2 * kVector);
+      const Run run = select(runs, [&](int i) { return i <= index; });
+      const int start = skew(channel, run.begin), end = start + run.length;
+      const bool is_head = lane % (2 * kVector) < kVector;
+      const int place = (is_head ? 0 : end & -kVector) + lane % kVector;
+      const bool is_edge = index < S::runs && place >= start && place < end && (is_head ? start > 0 : start == 0 || end >= kVector);
+      copies.edges[strip] = is_edge ? run.begin + place - start : -1;
+      copies.edge_slots[strip] = is_edge ? run.slot + place : 0;
+    }
+    return copies;
   }
 
   template <class Value>
@@ -193,88 +207,43 @@ class StagedStore {
     }
   }
 
-  /// Item i is run i / kChannels of staged channel i % kChannels.
-  UPFUSE_INLINE Piece piece(int first_column, u32 item) const {
-    const u32 channel = item % kChannels, column = first_column + channel / K::lanes, lane = channel % K::lanes;
-    const Words<16> entry = load_shared<16>(table() + item / kChannels * 16);
-    const Run run{int(entry.word[0]), job_.has_channel(column, lane) ? int(entry.word[1]) : 0, int(entry.word[2]),
-                  int(entry.word[3] & 255), int(entry.word[3] >> 8)};
-    const i64 offset = offset_of(column, lane) + run.begin;
-    const int skew = S::aligned ? 0 : u32(offset) % kSector;
-    return {run,
-            output_ + offset,
-            buffer() + channel * kRowBytes + (run.slot + skew % kVector) * kSize,
-            skew,
-            -skew & (kSector - 1),
-            ((skew + run.length) & -kSector) - skew};
-  }
-
-  UPFUSE_INLINE void flush(int first_column) {
-    const u32 thread = opaque(job_.thread);
-    if constexpr (S::bulk) {
-      publish_shared();
-      bulk_store_wait<S::buffers - 2>();  // frees the buffer that is filled next
-      job_.sync();
-      // A warp issues its copies one by one, so they are dealt out over the warps.
-#pragma unroll 1
-      for (u32 item = thread % 32 * K::warps + thread / 32; item < kChannels * S::runs; item += kThreads) {
-        const Piece p = piece(first_column, item);
-        const int bytes = (p.end_whole - p.first_whole) * kSize;
-        if (bytes > 0) bulk_store(p.target + p.first_whole, p.source + p.first_whole * kSize, bytes);
+  UPFUSE_INLINE void copy_out(const Copies (&copies)[kAlignments], int first_channel) const {
+    const u32 warp = job_.thread / 32, lane = job_.thread % 32;
+#pragma unroll
+    for (int i = 0; i < S::channels / K::warps; ++i) {
+      const int channel = first_channel + i * K::warps + warp;
+      const bool exists = Tiling<K>::kChannelSpan % K::tile_channels == 0 || job_.first_channel + channel < job_.end_channel;
+      const Copies& own = copies[i % kAlignments];
+      const u32 row = buffer() + row_of(i * K::warps + warp) * kRowBytes;
+      T* const target = output_ + (plane_ + warp * channel_pixels_) + (first_channel + i * K::warps) * channel_pixels_;
+      Words<16> vectors[kStrips];
+      Words<kSize> edges[kEdgeStrips + 1];
+#pragma unroll
+      for (int strip = 0; strip < kStrips; ++strip) {
+        vectors[strip] = load_shared<16>(row + smaller(int(lane), S::row_length / kVector - 1 - strip * 32) * 16 + strip * 512);
       }
-      bulk_store_commit();
-    } else {
-      job_.sync();
-      copy_whole_sectors(first_column, thread);
-    }
-    if constexpr (!S::aligned) write_seams(first_column, thread);
-    job_.worker.staging_buffer = job_.worker.staging_buffer + 1 == S::buffers ? 0 : job_.worker.staging_buffer + 1;
-  }
-
-  UPFUSE_INLINE void copy_whole_sectors(int first_column, u32 thread) const {
-    constexpr int kCopiers = 8;  // threads to a run: one cache line at a time
-#pragma unroll 1
-    for (u32 item = thread / kCopiers; item < kChannels * S::runs; item += kThreads / kCopiers) {
-      const Piece p = piece(first_column, item);
-#pragma unroll 4
-      for (int i = p.first_whole + thread % kCopiers * kVector; i < p.end_whole; i += kCopiers * kVector) {
-        store_global(p.target + i, load_shared<16>(p.source + i * kSize));
+#pragma unroll
+      for (int strip = 0; strip < kEdgeStrips; ++strip) edges[strip] = load_shared<kSize>(row + own.edge_slots[strip] * kSize);
+#pragma unroll
+      for (int strip = 0; strip < kStrips; ++strip) {
+        store_global(target + own.vectors[strip], vectors[strip], exists && own.vectors[strip] >= 0);
       }
-    }
-  }
-
-  /// A thread takes one element of a run's first sector and one of its last.
-  UPFUSE_INLINE void write_seams(int first_column, u32 thread) const {
-#pragma unroll 1
-    for (u32 item = thread / kSector; item < kChannels * S::runs; item += kThreads / kSector) {
-      const Piece p = piece(first_column, item);
-      const auto write = [&](int i, bool is_seam) {
-        const bool allowed = p.run.length > 0 && i >= -p.run.spare_before && i < p.run.length + p.run.spare_after;
-        const u32 source = p.source + clip(i, 0, larger(p.run.length - 1, 0)) * kSize;
-        store_global(p.target + i, load_shared<kSize>(source), is_seam && allowed);
-      };
-      write(int(thread % kSector) - p.skew, p.skew != 0);
-      write(int(thread % kSector) + p.end_whole, p.end_whole != p.run.length && p.end_whole >= 0);
+#pragma unroll
+      for (int strip = 0; strip < kEdgeStrips; ++strip) {
+        store_global(target + own.edges[strip], edges[strip], exists && own.edges[strip] >= 0);
+      }
     }
   }
 
   const Job<K>& job_;
   T* output_;
-  /// The offset of the round's plane in channel 0, and the distance between channels.
-  i64 plane_, plane_pixels_;
+  /// The offset of the round's plane in the job's first channel, and the distance between channels.
+  i64 plane_, channel_pixels_;
 };
 
 template <class L, class S, class K, class T, class Value>
 UPFUSE_INLINE void store_staged(const Job<K>& job, T* output, const Value& value) {
   StagedStore<K, L, S, T>(job, output).store(value);
-}
-
-/// Shared memory must outlive the copies that read it.
-template <class K>
-UPFUSE_INLINE void finish_staged_stores() {
-  if constexpr (K::staging_bytes > 0) {
-    if constexpr (K::Staging::bulk) bulk_store_wait<0>();
-  }
 }
 
 }  // namespace upfuse

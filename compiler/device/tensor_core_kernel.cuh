@@ -16,16 +16,15 @@ class TensorCoreWorker {
       : k_(k), worker_{warp / K::warps, warp % K::warps}, patch_(F::patch_ring(worker_.index)), weights_(F::weight_ring()) {}
 
   UPFUSE_INLINE void run() {
-    T::for_each_tile(k_, worker_.index, [&](Index tile, Index end) {
+    T::for_each_tile(k_, worker_.index, [&](Index tile) {
       const typename F::PatchRing start = patch_;
       resident_ = weights_.memory;
 #pragma unroll 1
       for (int i = 0; i < T::kJobs; ++i) {
         if (K::keeps_patch) patch_ = start;
-        run_job(tile, end, T::first_job() + i, !K::keeps_patch || i == T::kJobs - 1);
+        run_job(tile, T::first_job() + i, !K::keeps_patch || i == T::kJobs - 1);
       }
     });
-    finish_staged_stores<K>();
   }
 
  private:
@@ -48,18 +47,18 @@ class TensorCoreWorker {
     return sums[row / 2][K::slot_of(phase) * K::tile_channels / 2 + column / 2 * 4 + row % 2 * 2 + column % 2];
   }
 
-  UPFUSE_INLINE void run_job(Index tile, Index end, int index, bool frees_patch) {
-    const Job<K> job(k_, worker_, tile, end, index);
+  UPFUSE_INLINE void run_job(Index tile, int index, bool frees_patch) {
+    const Job<K> job(k_, worker_, tile, index);
     Accumulators<K> sums;
     Sums::for_each([&](int row, int phase, int column) {
       sum_of(sums, row, phase, column) = k_.bias(job.template spot<typename K::Level0>(0, 0, column));
     });
     F::with_routine(index, [&](auto routine) { multiply<decltype(routine)::value>(sums, frees_patch); });
-    if (K::workers > 1 && tile >= end) return;
+    if (K::workers > 1 && tile >= k_.tiles()) return;
     Sums result;
     result.for_each([&](int row, int phase, int column) { result.values[row][phase][column] = sum_of(sums, row, phase, column); });
     // Made again, so that it takes no registers during the multiplies.
-    k_.epilogue(Job<K>(k_, worker_, tile, end, index), result);
+    k_.epilogue(Job<K>(k_, worker_, tile, index), result);
   }
 
   template <int RoutineIndex>

@@ -52,18 +52,16 @@ struct Tiling {
             plane < Index(k.batch()) * cells.d};
   }
 
-  /// Calls `body(tile, end)` for a worker's tiles, which come in stretches; `end` is where this one ends.
-  /// The workers of a block make equally many calls, so the last tiles may lie at or past `end`.
+  /// How far apart a worker's tiles are. Neighbouring tiles run at the same time, which DRAM needs: it is slow to
+  /// write short pieces of many rows, and slower still with a 32-byte sector whose halves come far apart in time.
+  static UPFUSE_INLINE Index tile_stride() { return Index(block_count() / K::slices) * K::workers; }
+
+  /// The workers of a block make equally many calls of `body(tile)`, so the last may lie past the end.
   template <class Body>
   static UPFUSE_INLINE void for_each_tile(const K& k, int worker, const Body& body) {
-    const Index tiles = k.tiles();
-    const Index workers = Index(block_count() / K::slices) * K::workers;
-    const Index stretch = K::stretch > 0 ? K::stretch : ceil_div(tiles, workers);
-    for (Index base = Index(block_index() / K::slices) * K::workers * stretch; base < tiles; base += workers * stretch) {
-      const Index first = base + worker * stretch;
-      const Index count = smaller(stretch, tiles - base);
 #pragma unroll 1
-      for (Index i = 0; i < count; ++i) body(first + i, smaller(first + stretch, tiles));
+    for (Index first = Index(block_index() / K::slices) * K::workers; first < k.tiles(); first += tile_stride()) {
+      body(first + worker);
     }
   }
 };
@@ -103,8 +101,8 @@ struct Fragment {
 /// What a worker keeps from job to job.
 struct Worker {
   int index, warp;
-  /// Turn counters for the buffers of staged_store.cuh.
-  int staging_buffer = 0, run_table = 0;
+  /// Which buffer of staged_store.cuh is next.
+  int staging_buffer = 0;
 };
 
 /// One job, as one thread sees it.
@@ -115,15 +113,15 @@ struct Job {
 
   const K& k;
   Worker& worker;
-  Index tile, stretch_end;
+  Index tile;
   /// Within the worker.
   u32 thread;
   int channel_tile, first_channel, end_channel;
   Int3 first_phase;
   Cell cells[K::rows];
 
-  UPFUSE_INLINE Job(const K& kernel, Worker& owner, Index tile_index, Index end, int job)
-      : k(kernel), worker(owner), tile(tile_index), stretch_end(end), thread(opaque(thread_index()) % T::kThreads) {
+  UPFUSE_INLINE Job(const K& kernel, Worker& owner, Index tile_index, int job)
+      : k(kernel), worker(owner), tile(tile_index), thread(opaque(thread_index()) % T::kThreads) {
     channel_tile = (T::kJobs * K::slices == T::kPasses ? opaque(0) : job / T::kPasses);
     const int span_start = K::mixes_groups ? 0 : T::group_of(job) * T::kChannelSpan;
     first_channel = span_start + (K::groups == 1 ? channel_tile : channel_tile % T::kTilesPerSpan) * K::tile_channels;

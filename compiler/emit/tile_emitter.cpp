@@ -163,7 +163,7 @@ class TileEmitter {
     }
     for (const BufferId target : kernel_.targets) {
       const Buffer buffer = builder_.buffer(target);
-      const bool staged = target == kernel_.targets.front() && schedule_.staging.mode != Staging::Direct;
+      const bool staged = target == kernel_.targets.front() && schedule_.staging.channels > 0;
       const char* how = staged ? "Staging" : buffer.layout == Layout::ChannelsLast ? "true" : "false";
       code_.open(staged ? "store_staged<" : "store_direct<", level_name(buffer.node), ", ", how, ">(job, ", writer_.write(target),
                  ", [&](const Spot& at)");

@@ -42,16 +42,16 @@ void write_geometry(KernelWriter& w, const TileProblem& problem, const TileSched
   code.line("// Schedule.");
   w.constants("int", {{"threads", str(s.threads())}, {"workers", str(s.workers)}, {"warps", str(s.warps)}, {"rows", str(s.rows)},
                       {"lanes", str(s.lanes)}});
-  w.constants("int", {{"tile_channels", str(s.tile_channels)}, {"channel_run", str(s.channel_run)}, {"slices", str(s.slices)},
-                      {"stretch", str(s.stretch)}});
+  w.constants("int", {{"tile_channels", str(s.tile_channels)}, {"channel_run", str(s.channel_run)}, {"slices", str(s.slices)}});
   w.constants("bool", {{"spans_planes", word(tiles.span_planes)}, {"within_rows", word(tiles.mode == RowMode::Whole)},
                        {"mixes_groups", word(s.mixes_groups)}});
-  w.constants("int", {{"staging_at", str(s.staging_at)}, {"staging_bytes", str(s.staging.bytes)}});
-  if (s.staging.mode == Staging::Direct) return;
+  if (s.staging.channels == 0) return;
+  w.constants("int", {{"staging_at", str(s.staging_at)}});
   code.open("struct Staging");
-  w.constants("int", {{"columns", str(s.staging.columns)}, {"buffers", str(s.staging.buffers)}, {"runs", str(s.staging.runs)},
-                      {"row_length", str(s.staging.row_length)}, {"table_bytes", str(s.staging.table_bytes)}});
-  w.constants("bool", {{"aligned", word(s.staging.aligned)}, {"bulk", word(s.staging.mode == Staging::Bulk)}});
+  w.constants("int", {{"channels", str(s.staging.channels)}, {"runs", str(s.staging.runs)}, {"row_length", str(s.staging.row_length)},
+                      {"period", str(s.staging.period)}});
+  w.constants("int", {{"strips", str(s.staging.strips)}, {"edge_strips", str(s.staging.edge_strips)}});
+  w.constants("bool", {{"aligned", word(s.staging.aligned)}});
   code.close(";");
 }
 
@@ -118,7 +118,7 @@ void write_feeding(KernelWriter& w, const TileProblem& problem, const TileSchedu
   w.constants("int", {{"chunk_units", str(f.chunk_units)}, {"patch_rows", str(s.tiles->patch_rows)},
                       {"patch_pitch", str(f.patch_pitch)}, {"patch_slots", str(f.patch_slots)}, {"patches_at", str(f.patches_at)}});
   w.constants("int", {{"weight_slots", str(f.weight_slots)}, {"stage_bytes", str(f.stage_bytes)}, {"weights_at", str(f.weights_at)}});
-  w.constants("int", {{"loader_warps", str(f.loader_warps)}, {"load_batch", str(f.load_batch)}, {"input_vector", str(problem.input_vector)}});
+  w.constants("int", {{"loader_warps", str(f.loader_warps)}, {"load_chunks", str(f.load_chunks)}, {"load_batch", str(f.load_batch)}, {"input_vector", str(problem.input_vector)}});
   w.constants("int", {{"worker_registers", str(f.worker_registers)}, {"feeder_registers", str(f.feeder_registers)}});
   w.constants("bool", {{"uses_wgmma", word(s.engine == Engine::Wgmma)}, {"keeps_patch", word(f.keeps_patch)},
                        {"prefetches", word(f.prefetches)}, {"bulk_weights", word(f.weights == Feeding::Bulk)}});

@@ -11,7 +11,7 @@ namespace {
 constexpr double kLaunchSeconds = 3e-6;
 /// What one multiprocessor can do in a cycle.
 constexpr double kInstructionsPerCycle = 128, kSharedBytesPerCycle = 128, kStoreBytesPerCycle = 30;
-constexpr double kLoadLatency = 700;
+constexpr double kLoadLatency = 2500;
 /// DRAM time, in bytes, for a sector that two writes share: if the first fills it, and if not.
 constexpr double kFilledSeamBytes = 150, kOpenSeamBytes = 380;
 
@@ -75,7 +75,7 @@ class Model {
     for (const TileStore& store : p_.stores) {
       const double share = 1 / real(volume(store.level.pool) * (store.level.reduced ? p_.channels() : 1));
       const double size = real(static_cast<int64_t>(size_of(store.dtype)));
-      const bool staged = &store == &p_.stores.front() && s_.staging.mode != Staging::Direct;
+      const bool staged = &store == &p_.stores.front() && s_.staging.channels > 0;
       instructions += staged ? count_staged(store, values_ * share, size) : count_direct(store, values_ * share, size);
       port += p_.output_elements() / tiles_ * share * size / kStoreBytesPerCycle;
     }
@@ -109,28 +109,23 @@ class Model {
   double count_staged(const TileStore& store, double values, double size) {
     const Staging& staging = s_.staging;
     const double threads = real(s_.warps * 32);
-    const double channels = real(staging.columns * s_.lanes);
+    const double channels = real(staging.channels);
     const int64_t height = s_.cells.cell[1] / store.level.pool[1];
     const double lines = s_.cells.pass[1] == s_.cells.cell[1] ? real(height) : 1;
     const double rounds = values / (cells_ * lines * real(s_.cells.cell[2] / store.level.pool[2] * s_.tile_channels));
-    const double flushes = rounds * real(s_.columns() / staging.columns);
+    const double flushes = rounds * real(s_.tile_channels / staging.channels);
     const double pitch = real(s_.tiles->pitch.hint());
     const bool within_rows = s_.tiles->pitch.is_multiple_of(s_.tiles->size);
     const double runs = lines == real(height) ? (pitch > cells_ ? lines + (lines - 1) * cells_ / pitch : 2 * lines - 1)
                                               : cells_ / pitch + (within_rows ? 0 : 1);
     const double vector = staging.aligned ? std::min(16 / size, real(vector_along_w(p_, s_.cells, store.level.pool))) : 1;
-    double instructions = values / vector * (size == 2 ? 1 + std::max(1.0, vector / 2) : 1) + rounds * threads * 80 + flushes * threads * 30;
-    const double pieces = flushes * channels * std::max(runs, 1.0);
-    instructions += staging.mode == Staging::Bulk ? pieces * 32 * 10 : values * size / 16 * 5 + flushes * channels * real(staging.runs) * 8 * 25;
+    const double strips = real(staging.strips + staging.edge_strips);
     shared_ += values * std::max(size * vector, staging.aligned ? 4.0 : 8.0) / vector / kSharedBytesPerCycle +
-               values * size / kSharedBytesPerCycle * (staging.mode == Staging::Bulk ? 1 : 4);
-    stalls_ += flushes * (staging.buffers > 2 ? 60 : 160);
-    if (!staging.aligned) {
-      instructions += flushes * channels * real(staging.runs) * kSectorBytes / size * 40;
-      const double filled = s_.jobs() % s_.cells.passes() != 0 ? 0 : s_.stretch == 0 ? 1 : 1 - 1 / real(s_.stretch);
-      bytes_ += tiles_ * pieces * (filled * kFilledSeamBytes + (1 - filled) * kOpenSeamBytes);
-    }
-    return instructions;
+               values * size / kSharedBytesPerCycle * 4 + flushes * channels * real(staging.edge_strips) * 8;
+    stalls_ += flushes * 100 + rounds * 300;
+    if (!staging.aligned) bytes_ += tiles_ * flushes * channels * std::max(runs, 1.0) * kFilledSeamBytes;
+    return values / vector * (size == 2 ? 1 + std::max(1.0, vector / 2) : 1) + flushes * channels * strips * 32 * 4 +
+           rounds * threads * (60 + real(staging.runs) * (15 + 4 * strips * real(ceil_div(staging.period, s_.warps))));
   }
 
   void count_tensor_cores() {
@@ -152,7 +147,7 @@ class Model {
     const double patch_bytes = patches * real(s_.tiles->patch_rows * feeding.chunks * feeding.chunk_units * 16);
     shared_ += reads + 3 * patch_bytes / kSharedBytesPerCycle;
     bytes_ += tiles_ * patch_bytes * 0.1;
-    loads_ = patches * real(feeding.chunks * feeding.batches) * (kLoadLatency + real(feeding.load_batch) * 12 * (3 + p_.prologue_cost));
+    loads_ = patches * real(feeding.batches) * (kLoadLatency + real(feeding.load_batch) * 12 * (3 + p_.prologue_cost));
     // Without a spare slot the loads start only when the multiplies end.
     if (feeding.keeps_patch && feeding.patch_slots == feeding.chunks) multiplies_ += loads_ / real(feeding.chunks) / 2;
     epilogue_ += patch_bytes / 4 * (2 + p_.prologue_cost) / kInstructionsPerCycle;
@@ -162,7 +157,7 @@ class Model {
       const double streamed = weight_bytes / real(s_.workers);
       shared_ += streamed / kSharedBytesPerCycle * (feeding.weights == Feeding::Bulk ? 1 : 2);
       bytes_ += tiles_ * streamed * 0.07;
-      multiplies_ = std::max(multiplies_, streamed * kLoadLatency / real((feeding.weight_slots - 1) * feeding.stage_bytes));
+      multiplies_ = std::max(multiplies_, streamed * 700 / real((feeding.weight_slots - 1) * feeding.stage_bytes));
     }
     const int64_t spare = std::max(feeding.worker_registers, s_.launch_registers()) - s_.accumulators();
     if (spare < 56) epilogue_ *= 1.2;

@@ -13,9 +13,9 @@ constexpr int64_t kMaxWeightSlots = 8;
 constexpr int64_t kStageBytes = 20 << 10;
 /// A loader thread keeps the address of each of its patch rows in registers.
 constexpr int64_t kMaxRowsPerLoader = 24;
-constexpr int64_t kMaxPrefetchBytes = 128 << 10;
+constexpr int64_t kMaxUnrolledLoads = 32;
 /// What a worker's thread needs beside its accumulators, and a loader's beside its data.
-constexpr int64_t kWorkerOverhead = 40, kLoaderOverhead = 32;
+constexpr int64_t kWorkerOverhead = 40, kLoaderOverhead = 28;
 
 /// Moves registers from the feeders to the workers if these need them. False where they do not suffice.
 bool share_registers(const Target& target, TileSchedule& schedule) {
@@ -39,17 +39,27 @@ bool plan_loads(const TileProblem& problem, TileSchedule& schedule) {
   const int64_t unit_lanes = along_channels ? feeding.chunk_units : 1;
   feeding.loader_warps = (feeding.warps - (feeding.weights == Feeding::Resident ? 0 : 1)) / schedule.workers;
   if (feeding.loader_warps == 0 || 32 % unit_lanes != 0) return false;
-  const int64_t own_rows = ceil_div(rows * unit_lanes, feeding.loader_warps * 32);
+  // As Feeders deals out the rows.
+  const int64_t sweep_rows = feeding.loader_warps * 32 / unit_lanes;
+  const int64_t units = feeding.chunk_units / unit_lanes;
+  const int64_t rest = rows % sweep_rows;
+  const int64_t items = rows / sweep_rows * units + (rest > 0 ? ceil_div(units, sweep_rows / rest) : 0);
+  const int64_t own_rows = ceil_div(rows, sweep_rows);
   const int64_t unit_registers = along_channels || problem.dtype == DType::Float32 ? 4 : 8;
-  const int64_t room = (std::min<int64_t>(feeding.feeder_registers, 128) - kLoaderOverhead - own_rows) / unit_registers;
+  const int64_t room = (std::min<int64_t>(feeding.feeder_registers, 128) - kLoaderOverhead - 2 * own_rows) / unit_registers;
   if (own_rows > kMaxRowsPerLoader || room < 1) return false;
-  const int64_t items = own_rows * feeding.chunk_units / unit_lanes;
-  feeding.batches = ceil_div(items, room);
-  feeding.load_batch = ceil_div(items, feeding.batches);
+  feeding.batches = 0;
+  for (int64_t together = 1; together == 1 || together * items <= kMaxUnrolledLoads; ++together) {
+    const int64_t steps = ceil_div(together * items, room);
+    const int64_t batches = feeding.chunks / together * steps;
+    if (feeding.chunks % together != 0 || (feeding.batches > 0 && batches >= feeding.batches)) continue;
+    feeding.batches = batches;
+    feeding.load_chunks = together;
+    feeding.load_batch = ceil_div(together * items, steps);
+  }
   // Threads that store neighbouring units of a row must meet different banks.
   const int64_t skew = along_channels ? std::max<int64_t>(1, 8 / feeding.chunk_units) : 0;
   feeding.patch_pitch = round_up(rows - skew, 8) + skew;
-  feeding.prefetches = rows * feeding.chunks * feeding.chunk_units * 16 <= kMaxPrefetchBytes;
   return true;
 }
 
@@ -135,7 +145,10 @@ void choose_feeding(const TileProblem& problem, const Target& target, TileSchedu
         feeding.keeps_patch = false;
         if (!can_keep || !share_memory(target, schedule)) continue;
       }
-      next();
+      for (const bool prefetches : {false, true}) {
+        feeding.prefetches = prefetches;
+        next();
+      }
     }
   }
 }

@@ -1,5 +1,6 @@
 // Lists the schedules of a tile kernel. Nothing here ranks them: that is the cost model's job.
 
+#include <algorithm>
 #include <set>
 
 #include "compiler/schedule/cost_model.h"
@@ -79,9 +80,10 @@ class Search {
     for (const int64_t width : widths) {
       s_.tile_channels = width;
       s_.channel_tiles = ceil_div(span, width) * (problem_.channels() / span);
-      s_.channel_run = longest_run(span);
       if (!s_.uses_tensor_cores()) s_.blocks_per_sm = std::min<int64_t>(8, 512 / round_up(s_.accumulators() * 5 / 4 + 56, 8));
-      if (!s_.uses_tensor_cores() || find_passes()) choose_tiles();
+      if (s_.uses_tensor_cores() && !find_passes()) continue;
+      s_.channel_run = longest_run(span);
+      choose_tiles();
     }
   }
 
@@ -95,7 +97,11 @@ class Search {
   }
 
   [[nodiscard]] int64_t longest_run(int64_t span) const {
-    int64_t run = 16 / static_cast<int64_t>(size_of(problem_.dtype));
+    // Long runs serve channels-last tensors. Short ones let a few channels be staged at a time.
+    const auto is_last = [](const TileStore& store) { return store.layout == Layout::ChannelsLast; };
+    const bool reads_runs = problem_.input_channels_last && (!problem_.convolves || s_.mixes_groups);
+    const bool wants_long = reads_runs || s_.lanes == 1 || std::any_of(problem_.stores.begin(), problem_.stores.end(), is_last);
+    int64_t run = wants_long ? 16 / static_cast<int64_t>(size_of(problem_.dtype)) : 2;
     while (s_.columns() % run != 0 || span % run != 0) run /= 2;
     return run;
   }
@@ -128,22 +134,14 @@ class Search {
       const bool even = jobs % s_.slices == 0 && (s_.jobs() % passes == 0 || passes % s_.jobs() == 0);
       if (!even || (s_.slices < previous * 2 && s_.slices != jobs)) continue;
       previous = s_.slices;
-      choose_staging(problem_, target_, s_, [&] { choose_stretch(); });
-    }
-  }
-
-  void choose_stretch() {
-    if (s_.uses_tensor_cores()) {
-      choose_feeding(problem_, target_, s_, [&] {
-        for (s_.stretch = 0; s_.stretch <= 1; ++s_.stretch) finish();
+      choose_staging(problem_, s_, [&] {
+        s_.shared_bytes = s_.staging.bytes;
+        if (s_.uses_tensor_cores()) {
+          choose_feeding(problem_, target_, s_, [&] { finish(); });
+        } else if (s_.shared_bytes <= target_.shared_bytes) {
+          finish();
+        }
       });
-      return;
-    }
-    s_.shared_bytes = s_.staging.bytes;
-    // A longer stretch has fewer seams that another block writes to.
-    const bool has_seams = s_.staging.mode != Staging::Direct && !s_.staging.aligned;
-    for (s_.stretch = 1; s_.stretch <= (has_seams ? 4 : 1); s_.stretch *= 4) {
-      if (s_.shared_bytes <= target_.shared_bytes) finish();
     }
   }
 

@@ -1,12 +1,15 @@
+#include <numeric>
+
 #include "compiler/schedule/tile_schedule.h"
 
 namespace upfuse::compiler {
 namespace {
 
-/// A warp works out the runs, one in each lane.
-constexpr int64_t kMaxRuns = 32;
+// A thread keeps every run, and the place of each of its copies, in registers.
+constexpr int64_t kMaxRuns = 9;
+constexpr int64_t kMaxCopies = 14;
 constexpr int64_t kMinBufferBytes = 6 << 10;
-constexpr int64_t kMaxBufferBytes = 36 << 10;
+constexpr int64_t kMaxBufferBytes = 40 << 10;
 
 /// The layout of one channel's staging row. `runs` stays 0 where the store cannot be staged.
 Staging lay_out_row(const TileProblem& problem, const TileSchedule& schedule) {
@@ -25,43 +28,38 @@ Staging lay_out_row(const TileProblem& problem, const TileSchedule& schedule) {
   const int64_t lines = cells.pass[1] == cells.cell[1] ? cell_height : 1;
   const bool within_rows = tiles.pitch.is_multiple_of(tiles.size);
   const int64_t rows_touched = within_rows ? 1 : !tiles.pitch.is_fixed() ? tiles.size : ceil_div(tiles.size - 1, tiles.pitch.hint()) + 1;
-  const int64_t runs = lines == cell_height ? 2 * lines - 1 : rows_touched;
-  if (runs > kMaxRuns) return {};
-
-  const auto size = static_cast<int64_t>(size_of(store.dtype));
-  const int64_t sector = kSectorBytes / size;
-  const Size row_of_cells = tiles.pitch * cell_width;
   Staging staging;
-  staging.runs = runs;
-  staging.aligned = cells.origin[2] == 0 && ((width.is_multiple_of(sector) && row_of_cells.is_multiple_of(sector)) ||
-                                             (cell_height == 1 && row_of_cells == width && plane.is_multiple_of(sector)));
-  const int64_t bytes = tiles.size * lines * cell_width * size + (staging.aligned ? 0 : runs * 2 * (16 - size));
-  // An odd number of sectors puts the rows of a cell's lanes into different banks.
-  staging.row_length = (ceil_div(bytes, kSectorBytes) | 1) * sector;
-  staging.table_bytes = round_up(2 * runs * 16, 128);
-  return staging;
+  staging.runs = lines == cell_height ? 2 * lines - 1 : rows_touched;
+
+  const auto vector = static_cast<int64_t>(16 / size_of(store.dtype));
+  const Size row_of_cells = tiles.pitch * cell_width;
+  staging.aligned = cells.origin[2] == 0 && ((width.is_multiple_of(vector) && row_of_cells.is_multiple_of(vector)) ||
+                                             (cell_height == 1 && row_of_cells == width && plane.is_multiple_of(vector)));
+  while (!(plane * floor_div(problem.output[0], pool[0]) * staging.period).is_multiple_of(vector)) staging.period *= 2;
+  // Two vectors more than a multiple of four put the rows of a cell's lanes into different banks.
+  const int64_t vectors = ceil_div(tiles.size * lines * cell_width + (staging.aligned ? 0 : staging.runs * 2 * (vector - 1)), vector);
+  staging.row_length = (round_up(vectors - 2, 4) + 2) * vector;
+  staging.strips = ceil_div(vectors, 32);
+  staging.edge_strips = staging.aligned ? 0 : ceil_div(staging.runs * 2 * vector, 32);
+  const int64_t copies = (staging.strips + 2 * staging.edge_strips) * ceil_div(staging.period, schedule.warps);
+  return staging.runs <= kMaxRuns && copies <= kMaxCopies ? staging : Staging();
 }
 
 }  // namespace
 
-void choose_staging(const TileProblem& problem, const Target& target, TileSchedule& schedule, const NextChoice& next) {
+void choose_staging(const TileProblem& problem, TileSchedule& schedule, const NextChoice& next) {
   schedule.staging = {};
   next();
   Staging staging = lay_out_row(problem, schedule);
   if (staging.runs == 0) return;
-  const int64_t column_bytes = schedule.lanes * staging.row_length * static_cast<int64_t>(size_of(problem.stores.front().dtype));
-  for (staging.columns = 1; staging.columns <= schedule.columns(); ++staging.columns) {
-    const int64_t bytes = staging.columns * column_bytes;
-    const bool too_small = bytes < kMinBufferBytes && staging.columns < schedule.columns();
-    if (schedule.columns() % staging.columns != 0 || too_small || bytes > kMaxBufferBytes) continue;
-    for (const auto& [mode, buffers] : {std::pair{Staging::Copy, 2}, {Staging::Bulk, 2}, {Staging::Bulk, 3}}) {
-      if (mode == Staging::Bulk && !target.has_bulk_copy()) continue;
-      staging.mode = mode;
-      staging.buffers = buffers;
-      staging.bytes = round_up(staging.table_bytes + buffers * bytes, 128);
-      schedule.staging = staging;
-      next();
-    }
+  const int64_t row_bytes = staging.row_length * static_cast<int64_t>(size_of(problem.stores.front().dtype));
+  const int64_t unit = std::max({schedule.lanes * schedule.channel_run, schedule.warps, staging.period});
+  for (staging.channels = unit; staging.channels <= schedule.tile_channels; staging.channels += unit) {
+    staging.bytes = 2 * staging.channels * row_bytes;
+    const bool too_small = staging.bytes < 2 * kMinBufferBytes && staging.channels < schedule.tile_channels;
+    if (schedule.tile_channels % staging.channels != 0 || too_small || staging.bytes > 2 * kMaxBufferBytes) continue;
+    schedule.staging = staging;
+    next();
   }
 }
 

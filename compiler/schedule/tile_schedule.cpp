@@ -12,7 +12,7 @@ int64_t TileSchedule::launch_registers() const {
 }
 
 Size TileSchedule::blocks(const Target& target) const {
-  const Size needed = ceil_div(tiles->count, workers * std::max<int64_t>(stretch, 1));
+  const Size needed = ceil_div(tiles->count, workers);
   if (!uses_tensor_cores()) return needed * slices;
   return min(needed, std::max<int64_t>(1, target.multiprocessors * blocks_per_sm / slices)) * slices;
 }
@@ -20,19 +20,17 @@ Size TileSchedule::blocks(const Target& target) const {
 std::string TileSchedule::text() const {
   constexpr std::array kEngines{"wgmma", "mma", "fma", "load"};
   constexpr std::array kRowModes{"padded", "aligned", "whole", "exact"};
-  constexpr std::array kStores{"direct", "copy", "bulk"};
   constexpr std::array kWeights{"resident", "bulk", "async"};
   std::string text = str(kEngines[static_cast<int>(engine)], " cells=", tiles->size, " channels=", tile_channels,
                          " pass=", join(cells.pass, "x"), " origin=", join(cells.origin, ","), " slices=", slices,
-                         " stretch=", stretch, " span=", tiles->span_planes, " blocks=", blocks_per_sm);
+                         " span=", tiles->span_planes, " blocks=", blocks_per_sm);
   if (uses_tensor_cores()) {
     text += str(" workers=", workers, "x", warps, " feeders=", feeding.warps, " rows=", kRowModes[static_cast<int>(tiles->mode)],
-                " chunk=", feeding.chunk_units, " keep=", feeding.keeps_patch, " weights=", kWeights[feeding.weights]);
+                " chunk=", feeding.chunk_units, " keep=", feeding.keeps_patch, " weights=", kWeights[feeding.weights], " prefetch=", feeding.prefetches);
   } else {
-    text += str(" warps=", warps, " lanes=", lanes, " mix=", mixes_groups);
+    text += str(" lanes=", lanes, " mix=", mixes_groups);
   }
-  text += str(" store=", kStores[staging.mode]);
-  return staging.mode == Staging::Direct ? text : str(text, " staged=", staging.columns * lanes, "x", staging.buffers);
+  return str(text, " run=", channel_run, " staged=", staging.channels);
 }
 
 bool matches(const std::string& text, const std::string& wanted) {

@@ -13,11 +13,9 @@ enum class Engine { Wgmma, Mma, Fma, Load };
 
 /// How the main output leaves: see device/staged_store.cuh.
 struct Staging {
-  enum Mode { Direct, Copy, Bulk };
-  Mode mode = Direct;
-  /// Channels of each lane that are staged at a time.
-  int64_t columns = 0;
-  int64_t buffers = 0, runs = 0, row_length = 0, table_bytes = 0;
+  /// 0 where it is stored straight from the registers.
+  int64_t channels = 0;
+  int64_t runs = 0, row_length = 0, period = 1, strips = 0, edge_strips = 0;
   bool aligned = false;
   /// For each worker.
   int64_t bytes = 0;
@@ -35,7 +33,8 @@ struct Feeding {
   int64_t patch_pitch = 0, patch_slots = 0;
   /// `stage_slots` is the most phase slots of weights in a stage.
   int64_t weight_slots = 0, stage_slots = 0, stage_bytes = 0;
-  int64_t load_batch = 0, batches = 0;
+  /// A loader takes `load_chunks` chunks together, `load_batch` units at a time, and a patch in `batches` such steps.
+  int64_t load_chunks = 0, load_batch = 0, batches = 0;
   bool prefetches = false;
   /// 0 where warps keep the registers that they start with.
   int64_t worker_registers = 0, feeder_registers = 0;
@@ -55,8 +54,6 @@ struct TileSchedule {
   /// A tile of channels may hold several groups.
   bool mixes_groups = false;
   int64_t channel_tiles = 0, slices = 1;
-  /// Consecutive tiles that a worker takes; 0 for its whole share.
-  int64_t stretch = 0;
   Staging staging;
   Feeding feeding;
   int64_t staging_at = 0, shared_bytes = 0;
@@ -91,7 +88,7 @@ void for_each_schedule(const TileProblem& problem, const Target& target, const s
 
 // The parts of for_each_schedule. Each completes `schedule` in every way that it can, and calls `next` on each.
 using NextChoice = std::function<void()>;
-void choose_staging(const TileProblem& problem, const Target& target, TileSchedule& schedule, const NextChoice& next);
+void choose_staging(const TileProblem& problem, TileSchedule& schedule, const NextChoice& next);
 void choose_feeding(const TileProblem& problem, const Target& target, TileSchedule& schedule, const NextChoice& next);
 
 /// The products of a routine, dealt into stages: for each stage, the end of its products.

@@ -42,7 +42,7 @@ struct Thread {
   /// It can go on once this gate has left this phase.
   const Gate* gate = nullptr;
   unsigned phase = 0;
-  std::array<Queue, 2> queues;
+  Queue multiplies;
 };
 
 struct Warp {
@@ -92,9 +92,8 @@ void pass(Gate& gate) {
 
 void thread_main() {
   block->kernel();
-  for (const Queue& queue : block->thread().queues) {
-    if (!queue.open.empty() || !queue.committed.empty()) fault("ended with asynchronous work in flight");
-  }
+  const Queue& queue = block->thread().multiplies;
+  if (!queue.open.empty() || !queue.committed.empty()) fault("ended with multiplies in flight");
   block->thread().done = true;
 }
 
@@ -212,15 +211,10 @@ void host_barrier_wait(unsigned barrier, unsigned parity) {
   while (gate.phase % 2 == parity) wait_for_end_of(gate, gate.phase);
 }
 
-void host_queue_store(void* target, unsigned source, unsigned bytes) {
-  host_check_global(target, bytes, true);
-  block->thread().queues[kHostStores].open.emplace_back([=] { std::memcpy(target, host_shared(source, bytes), bytes); });
-}
-
 void host_queue_multiply(HostOperand type, int columns, float* sums, unsigned long long a, unsigned long long b) {
   const int lane = block->current % kLanes;
   const int first_row = block->current / kLanes % 4 * 16 + lane / 4;
-  block->thread().queues[kHostMultiplies].open.emplace_back([=] {
+  block->thread().multiplies.open.emplace_back([=] {
     for (int i = 0; i < columns / 2; ++i) {
       const int row = first_row + i / 2 % 2 * 8;
       const int column = i / 4 * 8 + lane % 4 * 2 + i % 2;
@@ -229,13 +223,13 @@ void host_queue_multiply(HostOperand type, int columns, float* sums, unsigned lo
   });
 }
 
-void host_commit(HostQueue queue) {
-  Queue& own = block->thread().queues[queue];
+void host_commit() {
+  Queue& own = block->thread().multiplies;
   own.committed.push_back(std::exchange(own.open, {}));
 }
 
-void host_wait(HostQueue queue, int pending) {
-  for (auto& groups = block->thread().queues[queue].committed; std::ssize(groups) > pending; groups.pop_front()) {
+void host_wait(int pending) {
+  for (auto& groups = block->thread().multiplies.committed; std::ssize(groups) > pending; groups.pop_front()) {
     for (const auto& work : groups.front()) work();
   }
 }

@@ -26,12 +26,10 @@ UPFUSE_HOST_CALL void host_barrier_init(unsigned barrier, int arrivals);
 UPFUSE_HOST_CALL void host_barrier_arrive(unsigned barrier);
 UPFUSE_HOST_CALL void host_barrier_wait(unsigned barrier, unsigned parity);
 
-/// Asynchronous work runs as late as it may, at the wait for it, so that reusing its memory too early shows.
-enum HostQueue { kHostStores, kHostMultiplies };
-UPFUSE_HOST_CALL void host_queue_store(void* target, unsigned source, unsigned bytes);
+/// A wgmma runs as late as it may, at the wait for it, so that reusing its operands too early shows.
 UPFUSE_HOST_CALL void host_queue_multiply(HostOperand type, int columns, float* sums, unsigned long long a, unsigned long long b);
-UPFUSE_HOST_CALL void host_commit(HostQueue queue);
-UPFUSE_HOST_CALL void host_wait(HostQueue queue, int pending);
+UPFUSE_HOST_CALL void host_commit();
+UPFUSE_HOST_CALL void host_wait(int pending);
 
 /// `fragments` is the result of host_exchange: a0 to a3, then b0 and b1.
 UPFUSE_HOST_CALL void host_warp_multiply(HostOperand type, float* sums, const unsigned* fragments);

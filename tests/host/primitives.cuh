@@ -92,12 +92,6 @@ inline void bulk_load(u32 target, const void* source, u32 bytes, u32 barrier) {
   __builtin_memcpy(host_shared(target, bytes), source, bytes);
   host_barrier_arrive(barrier);
 }
-inline void bulk_store(void* target, u32 source, u32 bytes) { host_queue_store(target, source, bytes); }
-inline void bulk_store_commit() { host_commit(kHostStores); }
-template <int Pending>
-void bulk_store_wait() {
-  host_wait(kHostStores, Pending);
-}
 
 template <int Count>
 Words<4 * Count> load_matrices(u32 row) {
@@ -114,10 +108,10 @@ void warp_multiply(float* d, Words<16> a, u32 b0, u32 b1) {
 }
 
 inline void warpgroup_fence() {}
-inline void warpgroup_commit() { host_commit(kHostMultiplies); }
+inline void warpgroup_commit() { host_commit(); }
 template <int Pending>
 void warpgroup_wait() {
-  host_wait(kHostMultiplies, Pending);
+  host_wait(Pending);
   sync_warp();
 }
 inline void pin(float&) {}

@@ -13,7 +13,7 @@ enum class Backend {
 
 struct Options {
   Backend backend = Backend::Auto;
-  /// Words that the schedule of every convolution must have, as the plan prints them: "mma", "fma", "store=copy".
+  /// Words that the schedule of every convolution must have, as the plan prints them: "mma", "fma", "staged=0".
   std::string schedule = {};
   /// Allows the algebraic rewrites of docs/numerics.md.
   bool rewrites = true;
