@@ -35,30 +35,6 @@ struct Pass {
   i64 weights_at;
 };
 
-/// A position in a ring of buffers. Each has a barrier for "filled" and one for "free".
-template <int Slots, int SlotBytes>
-struct Ring {
-  u32 barriers, memory;
-  int slot = 0;
-  u32 lap = 0;
-
-  UPFUSE_INLINE u32 data() const { return memory + slot * SlotBytes; }
-  UPFUSE_INLINE u32 filled() const { return barriers + slot * 16; }
-  UPFUSE_INLINE u32 freed() const { return filled() + 8; }
-  UPFUSE_INLINE void wait_filled() const { barrier_wait(filled(), lap); }
-  UPFUSE_INLINE void wait_freed() const { barrier_wait(freed(), lap ^ 1); }
-  UPFUSE_INLINE void advance() {
-    lap ^= ++slot == Slots;
-    slot = slot == Slots ? 0 : slot;
-  }
-  UPFUSE_INLINE void init(int fillers, int readers) const {
-    for (int i = 0; i < Slots; ++i) {
-      barrier_init(barriers + i * 16, fillers);
-      barrier_init(barriers + i * 16 + 8, readers);
-    }
-  }
-};
-
 template <class K>
 struct Feeders {
   using T = Tiling<K>;
@@ -70,14 +46,11 @@ struct Feeders {
   static constexpr int kUnitBytes = K::patch_pitch * 16;
   static constexpr bool kStreams = K::weight_slots > 0;
 
-  using PatchRing = Ring<K::patch_slots, K::chunk_units * kUnitBytes>;
-  using WeightRing = Ring<K::weight_slots, K::stage_bytes>;
-
-  static UPFUSE_INLINE PatchRing patch_ring(int worker) {
+  static UPFUSE_INLINE Ring patch_ring(int worker) {
     return {shared_memory() + (K::weight_slots + worker * K::patch_slots) * 16,
-            shared_memory() + K::patches_at + worker * K::patch_slots * K::chunk_units * kUnitBytes};
+            shared_memory() + K::patches_at + worker * K::patch_slots * K::chunk_units * kUnitBytes, K::patch_slots, K::chunk_units * kUnitBytes};
   }
-  static UPFUSE_INLINE WeightRing weight_ring() { return {shared_memory(), shared_memory() + K::weights_at}; }
+  static UPFUSE_INLINE Ring weight_ring() { return {shared_memory(), shared_memory() + K::weights_at, K::weight_slots, K::stage_bytes}; }
 
   static UPFUSE_INLINE i64 weights_of(int job) {
     return job / T::kPasses * K::channel_tile_bytes + K::pass_at(job % T::kPasses).weights_at;
@@ -105,7 +78,7 @@ struct Feeders {
 
   /// By one warp. The weights are packed in the order of their use.
   static UPFUSE_INLINE void stream_weights(const K& k) {
-    WeightRing ring = weight_ring();
+    Ring ring = weight_ring();
     T::for_each_tile(k, 0, [&](Index) {
       const char* source = static_cast<const char*>(k.weights()) + weights_of(T::first_job());
 #pragma unroll 1
@@ -128,7 +101,7 @@ struct Feeders {
 
   /// By the `K::loader_warps` warps of one worker.
   static UPFUSE_INLINE void load_patches(const K& k, int worker, u32 own_thread) {
-    PatchRing ring = patch_ring(worker);
+    Ring ring = patch_ring(worker);
     T::for_each_tile(k, worker, [&](Index tile) {
       const u32 thread = opaque(own_thread);
       Source sources[kSweeps + 1];
@@ -138,10 +111,9 @@ struct Feeders {
       for (int job = 0; job < (K::keeps_patch ? 1 : T::kJobs); ++job) {
 #pragma unroll 1
         for (int chunk = 0; chunk < kChunks; chunk += K::load_chunks) {
-          load_chunks(k, ring, sources, T::group_of(T::first_job() + job), chunk, thread);
+          load_chunks(k, ring, sources, T::group_of(T::first_job() + job), chunk, opaque(thread));
         }
       }
-      if constexpr (K::prefetches) prefetch_patch(k, tile + 2 * T::tile_stride(), thread);
     });
   }
 
@@ -188,11 +160,7 @@ struct Feeders {
     return inside ? Source{cell.n, pixel, true} : Source{};
   }
 
-  static UPFUSE_INLINE Spot spot_of(const Source& source, int first_channel, int lane) {
-    return {source.n, first_channel + lane, source.pixel.d, source.pixel.h, source.pixel.w, first_channel, lane};
-  }
-
-  static UPFUSE_INLINE void send_stage(const WeightRing& ring, const char* source, int bytes) {
+  static UPFUSE_INLINE void send_stage(const Ring& ring, const char* source, int bytes) {
     ring.wait_freed();
     if constexpr (K::bulk_weights) {
       if (lane_index() == 0) bulk_load(ring.data(), source, bytes, ring.filled());
@@ -204,29 +172,17 @@ struct Feeders {
     }
   }
 
-  /// Asks for a later tile's input, so that the loads wait for the L2 cache and not for DRAM.
-  static UPFUSE_INLINE void prefetch_patch(const K& k, Index tile, u32 thread) {
-    constexpr int kRowStep = K::input_vector > 1 ? 1 : 4 * kUnitChannels;
-    constexpr int kChannelStep = K::input_vector > 1 ? 4 * kUnitChannels : 1;
-    constexpr int kRows = smaller(ceil_div(K::patch_rows, kRowStep), kLoaders);
-    constexpr int kSharers = kLoaders / kRows;
-    const int first_channel = T::group_of(T::first_job()) * K::group_inputs;
-#pragma unroll 1
-    for (int row = thread % kRows * kRowStep; row < K::patch_rows && thread < kRows * kSharers; row += kRows * kRowStep) {
-      const Source source = source_of(k, tile, smaller(row + kRowStep / 2, K::patch_rows - 1));
-      for (int c = thread / kRows * kChannelStep; source.inside && c < K::group_inputs; c += kSharers * kChannelStep) {
-        k.prefetch_input(spot_of(source, first_channel + c, 0));
-      }
-    }
-  }
-
-  static UPFUSE_INLINE Words<16> load_unit(const K& k, const Source& source, int group, int unit) {
+  /// Unit `base + step`, of which `step` is known at compile time.
+  static UPFUSE_INLINE Words<16> load_unit(const K& k, const Source& source, int group, int base, int step) {
+    constexpr bool kPadded = K::group_inputs % kChunkChannels != 0;
     float values[kUnitChannels];
 #pragma unroll
     for (int i = 0; i < kUnitChannels; ++i) {
-      const int lane = i % K::input_vector, first = unit * kUnitChannels + (i - lane);
-      const bool exists = K::group_inputs % kChunkChannels == 0 || first < K::group_inputs;
-      const float value = k.input(spot_of(source, group * K::group_inputs + (exists ? first : 0), lane));
+      const int lane = i % K::input_vector, first = base * kUnitChannels + (step * kUnitChannels + i - lane);
+      const bool exists = !kPadded || first < K::group_inputs;
+      const int c = group * K::group_inputs + (exists ? first : 0);
+      const Int3 p = source.pixel;
+      const float value = k.input({source.n, c + lane, p.d, p.h, p.w, kPadded ? 0 : step * kUnitChannels + i, c, lane});
       values[i] = exists ? value : 0.0f;
     }
     Words<16> words = pack<Operand>(values);
@@ -241,16 +197,18 @@ struct Feeders {
 
   /// Loads `K::load_batch` units, as many as the registers hold, before it stores any: while the workers' stores fill
   /// the memory system, a load takes microseconds.
-  static UPFUSE_INLINE void load_chunks(const K& k, PatchRing& ring, const Source* sources, int group, int first_chunk, u32 thread) {
+  static UPFUSE_INLINE void load_chunks(const K& k, Ring& ring, const Source* sources, int group, int first_chunk, u32 thread) {
     constexpr int kAll = K::load_chunks * kItems;
 #pragma unroll
     for (int first = 0; first < kAll; first += K::load_batch) {
       Words<16> units[K::load_batch];
 #pragma unroll
       for (int i = first; i < smaller(first + K::load_batch, kAll); ++i) {
-        const int chunk = (kChunks == K::load_chunks ? 0 : first_chunk) + i / kItems;
-        const int unit = chunk * K::chunk_units + smaller(unit_of(thread, i % kItems), K::chunk_units - 1);
-        units[i - first] = load_unit(k, sources[i % kItems / kUnitsPerRow], group, unit);
+        const int item = i % kItems, sweep = item / kUnitsPerRow;
+        const int own = sweep < kSweeps ? thread % kUnitLanes : smaller(unit_of(thread, item), K::chunk_units - 1);
+        const int step = i / kItems * K::chunk_units + (sweep < kSweeps ? item % kUnitsPerRow : 0);
+        const int base = (kChunks == K::load_chunks ? 0 : first_chunk * K::chunk_units) + own;
+        units[i - first] = load_unit(k, sources[sweep], group, base, step);
       }
 #pragma unroll
       for (int i = first; i < smaller(first + K::load_batch, kAll); ++i) {

@@ -64,6 +64,7 @@ class FmaConvolution {
     if constexpr (!K::mixes_groups || K::group_inputs > 1 || K::group_outputs > 1) {
       at.c = (K::mixes_groups ? at.c : job_.first_channel) / K::group_outputs * K::group_inputs + channel;
       if constexpr (K::groups == 1) at.c = channel;
+      at.c_step = K::group_inputs <= 4 ? channel : 0;
     }
     at.d = inside ? p.d : 0;
     at.h = inside ? p.h : 0;

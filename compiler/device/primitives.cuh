@@ -17,6 +17,13 @@ UPFUSE_INLINE u32 opaque(u32 value) {
   return value;
 }
 
+/// Keeps the optimiser from reordering the sum that makes `base`, so that constant steps from it cost no registers.
+template <class T>
+UPFUSE_INLINE const T* anchored(const T* base) {
+  asm("" : "+l"(base));
+  return base;
+}
+
 // Scalar arithmetic
 
 UPFUSE_INLINE float as_float(u32 bits) { return __uint_as_float(bits); }
@@ -123,8 +130,6 @@ UPFUSE_STORE(store_global, "global", void*, "l")
 UPFUSE_STORE(store_shared, "shared", u32, "r")
 #undef UPFUSE_STORE
 #undef UPFUSE_STORE_AS
-
-UPFUSE_INLINE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 UPFUSE_INLINE u32 shared_memory() {
   extern __shared__ __align__(128) char memory[];

@@ -71,31 +71,39 @@ class StagedStore {
  public:
   UPFUSE_INLINE StagedStore(const Job<K>& job, T* output) : job_(job), output_(output) {}
 
+  /// By the worker. It also copies the buffers out, unless it has `K::copiers` warps for that.
   template <class Value>
   UPFUSE_INLINE void store(const Value& value) {
-    constexpr int kRounds = kPass.d * kPass.h / R::kLines;
-#pragma unroll
-    for (int round = 0; round < kRounds; ++round) {
-      const int first_phase = round * R::kLines * kPass.w;
-      const Int3 size = job_.template size<L>();
-      const int depth = job_.template pixel<L>(0, first_phase).d;
-      if (!within(depth, size.d)) continue;
-      channel_pixels_ = i64(size.d) * size.h * size.w;
-      plane_ = (i64(job_.cells[0].n) * K::groups * K::group_outputs + job_.first_channel) * channel_pixels_ +
-               i64(depth) * size.h * size.w;
-      store_round(R(job_, round * R::kLines % kPass.h), first_phase, value);
-    }
+    for_each_round([&](const R& round, const Runs& runs, int first_phase) { store_round(round, runs, first_phase, value); });
+  }
+
+  /// By those warps.
+  UPFUSE_INLINE void copy() {
+    for_each_round([&](const R&, const Runs& runs, int) {
+      Copies copies[kAlignments];
+      plan_copies(runs, copies);
+      Ring& ring = job_.worker.staging;
+#pragma unroll 1
+      for (int first = 0; first < K::tile_channels; first += S::channels, ring.advance()) {
+        ring.wait_filled();
+        copy_out(copies, first);
+        sync_warp();
+        barrier_arrive(ring.freed(), job_.thread % 32 == 0);
+      }
+    });
   }
 
  private:
   using R = Round<K, L>;
+  using Runs = Run[S::runs];
+  static constexpr int kCopiers = K::copiers > 0 ? K::copiers : K::warps;
   static constexpr Int3 kPass = K::pass / L::pool;
   static constexpr int kSize = sizeof(T), kVector = 16 / kSize;
   static constexpr int kColumns = S::channels / K::lanes;
   static constexpr int kRowBytes = S::row_length * kSize;
   static constexpr int kWidth = S::aligned ? smaller(L::vector, kVector) : 1;
-  /// A warp copies every `K::warps`th channel. That many of them differ in alignment.
-  static constexpr int kAlignments = larger(S::period / K::warps, 1);
+  /// A warp copies every `kCopiers`th channel. That many of them differ in alignment.
+  static constexpr int kAlignments = larger(S::period / kCopiers, 1);
   /// A lane copies one vector of each strip of a row, and one element of each strip of edges.
   static constexpr int kStrips = S::strips, kEdgeStrips = S::edge_strips;
 
@@ -105,9 +113,7 @@ class StagedStore {
     int edges[kEdgeStrips + 1], edge_slots[kEdgeStrips + 1];
   };
 
-  UPFUSE_INLINE u32 buffer() const {
-    return shared_memory() + K::staging_at + (job_.worker.index * 2 + job_.worker.staging_buffer) * S::channels * kRowBytes;
-  }
+  UPFUSE_INLINE u32 copier() const { return K::copiers > 0 ? job_.worker.warp : job_.thread / 32; }
 
   /// Where in 16 bytes the pixel `begin` of the job's `channel`th channel lies.
   UPFUSE_INLINE int skew(u32 channel, int begin) const {
@@ -120,15 +126,32 @@ class StagedStore {
     return (channel / (kRun * K::lanes) * kRun + channel % kRun) * K::lanes + channel / kRun % K::lanes;
   }
 
-  template <class Value>
-  UPFUSE_INLINE void store_round(const R& round, int first_phase, const Value& value) {
-    Run runs[S::runs];
+  template <class Body>
+  UPFUSE_INLINE void for_each_round(const Body& body) {
+    constexpr int kRounds = kPass.d * kPass.h / R::kLines;
 #pragma unroll
-    for (int i = 0, slot = 0; i < S::runs; ++i) {
-      runs[i] = round.run(i);
-      runs[i].slot = slot;
-      slot += runs[i].length == 0 ? 0 : (runs[i].length + (S::aligned ? 0 : 2 * kVector - 2)) & -kVector;
+    for (int index = 0; index < kRounds; ++index) {
+      const int first_phase = index * R::kLines * kPass.w;
+      const R round(job_, index * R::kLines % kPass.h);
+      const Int3 size = round.size;
+      const int depth = job_.template pixel<L>(0, first_phase).d;
+      if (!within(depth, size.d)) continue;
+      channel_pixels_ = i64(size.d) * size.h * size.w;
+      plane_ = (i64(job_.cells[0].n) * K::groups * K::group_outputs + job_.first_channel) * channel_pixels_ +
+               i64(depth) * size.h * size.w;
+      Runs runs;
+#pragma unroll
+      for (int i = 0, slot = 0; i < S::runs; ++i) {
+        runs[i] = round.run(i);
+        runs[i].slot = slot;
+        slot += runs[i].length == 0 ? 0 : (runs[i].length + (S::aligned ? 0 : 2 * kVector - 2)) & -kVector;
+      }
+      body(round, runs, first_phase);
     }
+  }
+
+  template <class Value>
+  UPFUSE_INLINE void store_round(const R& round, const Runs& runs, int first_phase, const Value& value) {
     int begins[K::rows][R::kLines], places[K::rows][R::kLines];
 #pragma unroll
     for (int i = 0; i < K::rows * R::kLines; ++i) {
@@ -139,12 +162,13 @@ class StagedStore {
       places[row][line] = run.slot - run.begin + pixel.h * round.size.w + pixel.w;
     }
     Copies copies[kAlignments];
-#pragma unroll
-    for (int i = 0; i < kAlignments; ++i) copies[i] = plan_copies(runs, job_.thread / 32 + i * K::warps);
+    if constexpr (K::copiers == 0) plan_copies(runs, copies);
 
+    Ring& ring = job_.worker.staging;
 #pragma unroll
-    for (int first = 0; first < K::tile_channels; first += S::channels) {
-      const u32 rows = buffer() + job_.lane() * kRowBytes;
+    for (int first = 0; first < K::tile_channels; first += S::channels, ring.advance()) {
+      if constexpr (K::copiers > 0) ring.wait_freed();
+      const u32 rows = ring.data() + job_.lane() * kRowBytes;
 #pragma unroll
       for (int i = 0; i < kColumns * K::rows * R::kLines; ++i) {
         const int column = first / K::lanes + i / (K::rows * R::kLines), row = i / R::kLines % K::rows, line = i % R::kLines;
@@ -152,16 +176,20 @@ class StagedStore {
         const u32 address = rows + (places[row][line] + skew(channel, begins[row][line])) * kSize;
         stage_line(address + column % kColumns * K::lanes * kRowBytes, row, first_phase + line * kPass.w, column, value);
       }
-      // With two buffers one barrier does: whoever passes it has copied out the other.
-      job_.sync();
-      copy_out(copies, first);
-      job_.worker.staging_buffer ^= 1;
+      if constexpr (K::copiers > 0) {
+        sync_warp();
+        barrier_arrive(ring.filled(), job_.thread % 32 == 0);
+      } else {
+        // With two buffers one barrier does: whoever passes it has copied out the other.
+        job_.sync();
+        copy_out(copies, first);
+      }
     }
   }
 
   /// The last run that `reached` holds for. Indexing the array instead would move it out of the registers.
   template <class Reached>
-  static UPFUSE_INLINE Run select(const Run (&runs)[S::runs], const Reached& reached) {
+  static UPFUSE_INLINE Run select(const Runs& runs, const Reached& reached) {
     Run run = runs[0];
 #pragma unroll
     for (int i = 1; i < S::runs; ++i) {
@@ -171,7 +199,12 @@ class StagedStore {
     return run;
   }
 
-  UPFUSE_INLINE Copies plan_copies(const Run (&runs)[S::runs], u32 channel) const {
+  UPFUSE_INLINE void plan_copies(const Runs& runs, Copies (&copies)[kAlignments]) const {
+#pragma unroll
+    for (int i = 0; i < kAlignments; ++i) copies[i] = copies_of(runs, copier() + i * kCopiers);
+  }
+
+  UPFUSE_INLINE Copies copies_of(const Runs& runs, u32 channel) const {
     const int lane = job_.thread % 32;
     Copies copies;
 #pragma unroll
@@ -208,14 +241,14 @@ class StagedStore {
   }
 
   UPFUSE_INLINE void copy_out(const Copies (&copies)[kAlignments], int first_channel) const {
-    const u32 warp = job_.thread / 32, lane = job_.thread % 32;
+    const u32 warp = copier(), lane = job_.thread % 32;
 #pragma unroll
-    for (int i = 0; i < S::channels / K::warps; ++i) {
-      const int channel = first_channel + i * K::warps + warp;
+    for (int i = 0; i < S::channels / kCopiers; ++i) {
+      const int channel = first_channel + i * kCopiers + warp;
       const bool exists = Tiling<K>::kChannelSpan % K::tile_channels == 0 || job_.first_channel + channel < job_.end_channel;
       const Copies& own = copies[i % kAlignments];
-      const u32 row = buffer() + row_of(i * K::warps + warp) * kRowBytes;
-      T* const target = output_ + (plane_ + warp * channel_pixels_) + (first_channel + i * K::warps) * channel_pixels_;
+      const u32 row = job_.worker.staging.data() + row_of(i * kCopiers + warp) * kRowBytes;
+      T* const target = output_ + (plane_ + warp * channel_pixels_) + (first_channel + i * kCopiers) * channel_pixels_;
       Words<16> vectors[kStrips];
       Words<kSize> edges[kEdgeStrips + 1];
 #pragma unroll
@@ -244,6 +277,19 @@ class StagedStore {
 template <class L, class S, class K, class T, class Value>
 UPFUSE_INLINE void store_staged(const Job<K>& job, T* output, const Value& value) {
   StagedStore<K, L, S, T>(job, output).store(value);
+}
+
+template <class L, class S, class K, class T>
+UPFUSE_INLINE void copy_staged(const Job<K>& job, T* output) {
+  StagedStore<K, L, S, T>(job, output).copy();
+}
+
+/// A worker's buffers. Their barriers, which only copier warps use, lie before the first worker's buffers.
+template <class K>
+UPFUSE_INLINE Ring staging_ring(int worker) {
+  const u32 start = shared_memory() + K::staging_at;
+  return {start - (worker + 1) * K::staging_buffers * 16, start + worker * K::staging_buffers * K::staging_bytes,
+          K::staging_buffers, K::staging_bytes};
 }
 
 }  // namespace upfuse

@@ -13,11 +13,11 @@ template <class K, class Multiplier>
 class TensorCoreWorker {
  public:
   UPFUSE_INLINE TensorCoreWorker(const K& k, int warp)
-      : k_(k), worker_{warp / K::warps, warp % K::warps}, patch_(F::patch_ring(worker_.index)), weights_(F::weight_ring()) {}
+      : k_(k), worker_{warp / K::warps, warp % K::warps, staging_ring<K>(warp / K::warps)}, patch_(F::patch_ring(worker_.index)), weights_(F::weight_ring()) {}
 
   UPFUSE_INLINE void run() {
     T::for_each_tile(k_, worker_.index, [&](Index tile) {
-      const typename F::PatchRing start = patch_;
+      const Ring start = patch_;
       resident_ = weights_.memory;
 #pragma unroll 1
       for (int i = 0; i < T::kJobs; ++i) {
@@ -49,14 +49,21 @@ class TensorCoreWorker {
 
   UPFUSE_INLINE void run_job(Index tile, int index, bool frees_patch) {
     const Job<K> job(k_, worker_, tile, index);
+    float biases[T::kColumns];
+#pragma unroll
+    for (int column = 0; column < T::kColumns; ++column) {
+      biases[column] = k_.bias(job.template spot<typename K::Level0>(0, 0, column));
+      pin(biases[column]);
+    }
+    // Where there are registers to keep it in, the bias is added last, and nothing waits for its load.
     Accumulators<K> sums;
-    Sums::for_each([&](int row, int phase, int column) {
-      sum_of(sums, row, phase, column) = k_.bias(job.template spot<typename K::Level0>(0, 0, column));
-    });
+    Sums::for_each([&](int row, int phase, int column) { sum_of(sums, row, phase, column) = K::adds_bias_last ? 0.0f : biases[column]; });
     F::with_routine(index, [&](auto routine) { multiply<decltype(routine)::value>(sums, frees_patch); });
     if (K::workers > 1 && tile >= k_.tiles()) return;
     Sums result;
-    result.for_each([&](int row, int phase, int column) { result.values[row][phase][column] = sum_of(sums, row, phase, column); });
+    result.for_each([&](int row, int phase, int column) {
+      result.values[row][phase][column] = sum_of(sums, row, phase, column) + (K::adds_bias_last ? biases[column] : -0.0f);
+    });
     // Made again, so that it takes no registers during the multiplies.
     k_.epilogue(Job<K>(k_, worker_, tile, index), result);
   }
@@ -100,11 +107,22 @@ class TensorCoreWorker {
 
   const K& k_;
   Worker worker_;
-  typename F::PatchRing patch_;
-  typename F::WeightRing weights_;
+  Ring patch_;
+  Ring weights_;
   /// The next stage's weights, when they are not streamed.
   u32 resident_ = 0;
 };
+
+/// Sends a worker's staged results on their way while it multiplies again.
+template <class K>
+UPFUSE_INLINE void run_copier(const K& k, int warp) {
+  using T = Tiling<K>;
+  Worker worker{warp / K::copiers, warp % K::copiers, staging_ring<K>(warp / K::copiers)};
+  T::for_each_tile(k, worker.index, [&](typename K::Index tile) {
+#pragma unroll 1
+    for (int i = 0; i < T::kJobs && tile < k.tiles(); ++i) k.copy_out(Job<K>(k, worker, tile, T::first_job() + i));
+  });
+}
 
 template <template <class> class Multiplier, class K>
 UPFUSE_INLINE void run_tensor_core_kernel(const K& k) {
@@ -112,7 +130,10 @@ UPFUSE_INLINE void run_tensor_core_kernel(const K& k) {
   constexpr int kWorkerWarps = K::workers * K::warps;
   if (thread_index() == 0) {
     F::weight_ring().init(K::bulk_weights ? 1 : 32, kWorkerWarps);
-    for (int worker = 0; worker < K::workers; ++worker) F::patch_ring(worker).init(K::loader_warps * 32, K::warps);
+    for (int worker = 0; worker < K::workers; ++worker) {
+      F::patch_ring(worker).init(K::loader_warps * 32, K::warps);
+      if constexpr (K::copiers > 0) staging_ring<K>(worker).init(K::warps, K::copiers);
+    }
   }
   if constexpr (!F::kStreams) F::load_all_weights(k);
   if constexpr (K::uses_wgmma || K::bulk_weights) publish_shared();
@@ -124,8 +145,10 @@ UPFUSE_INLINE void run_tensor_core_kernel(const K& k) {
     TensorCoreWorker<K, Multiplier<K>>(k, warp).run();
   } else {
     if constexpr (K::worker_registers > 0) give_up_registers<K::feeder_registers>();
-    const int feeder = warp - kWorkerWarps;
-    if (feeder < K::workers * K::loader_warps) {
+    const int feeder = warp - kWorkerWarps - K::workers * K::copiers;
+    if (feeder < 0) {
+      if constexpr (K::copiers > 0) run_copier(k, warp - kWorkerWarps);
+    } else if (feeder < K::workers * K::loader_warps) {
       F::load_patches(k, feeder / K::loader_warps, feeder % K::loader_warps * 32 + lane_index());
     } else if (feeder == K::workers * K::loader_warps) {
       if constexpr (F::kStreams) F::stream_weights(k);

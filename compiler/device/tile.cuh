@@ -7,15 +7,24 @@
 // phases of `K::tile_channels` channels. `K::lanes` threads share a cell's channels, and a thread has `K::rows` cells.
 
 #include "memory.cuh"
+#include "ring.cuh"
 
 namespace upfuse {
 
 /// One element of a tensor. Along c and w, vector accesses start at `c_first` and `w_first`.
 struct Spot {
   int n, c, d, h, w;
+  /// The part of c that is known at compile time.
+  int c_step;
   int c_first, c_lane, w_first, w_lane;
   /// Where a Fragment keeps it.
   int row, phase, column;
+
+  /// The element in channel c, given the one in channel 0.
+  template <class T>
+  UPFUSE_INLINE const T* in_channel(const T* first, i64 stride) const {
+    return anchored(first + (c - c_step) * stride) + c_step * stride;
+  }
 };
 
 struct Cell {
@@ -101,8 +110,8 @@ struct Fragment {
 /// What a worker keeps from job to job.
 struct Worker {
   int index, warp;
-  /// Which buffer of staged_store.cuh is next.
-  int staging_buffer = 0;
+  /// The buffers of staged_store.cuh.
+  Ring staging;
 };
 
 /// One job, as one thread sees it.
@@ -180,8 +189,9 @@ struct Job {
     const int c_lane = column % K::channel_run, w_lane = phase % L::vector;
     const int c = !L::channels ? 0 : has_channel(column) ? channel(column - c_lane, lane()) : first_channel;
     const int w = clip(pixel<L>(row, phase - w_lane).w, 0, limit.w - L::vector);
+    const int c_step = L::channels && T::kChannelSpan % K::tile_channels == 0 ? channel_distance(column) : c_lane;
     const int n = cells[row].live ? cells[row].n : 0;
-    return {n, c + c_lane, clip(p.d, 0, limit.d - 1), clip(p.h, 0, limit.h - 1), w + w_lane,
+    return {n, c + c_lane, clip(p.d, 0, limit.d - 1), clip(p.h, 0, limit.h - 1), w + w_lane, c_step,
             c, c_lane, w, w_lane, row, phase, column};
   }
 };

@@ -40,6 +40,15 @@ std::string sum_of(const Terms& terms) {
   return parts.empty() ? "0" : join(parts, " + ");
 }
 
+/// In a tile kernel the channel goes to Spot::in_channel, which spares a pointer for each channel.
+std::string address(const std::string& pointer, Terms terms) {
+  const auto channel = std::find_if(terms.begin(), terms.end(), [](const auto& term) { return term.first == "at.c"; });
+  if (channel == terms.end()) return terms.empty() ? pointer : str(pointer, " + ", sum_of(terms));
+  const Size stride = channel->second;
+  terms.erase(channel);
+  return str("at.in_channel(", address(pointer, terms), ", ", stride, ")");
+}
+
 std::string plus(const std::string& text, const Size& offset) {
   if (offset == 0) return text;
   return offset.is_fixed() && offset.hint() < 0 ? str(text, " - ", -offset.hint()) : str(text, " + ", int_text(offset));
@@ -74,12 +83,12 @@ std::string Expression::load(BufferId id, const Place& place, const std::string&
   const Terms terms = terms_of(writer_.builder().buffer(id), place);
   for (const Span& span : spans_) {
     std::optional<Terms> rest = without(terms, span);
-    if (!rest) continue;
+    if (!rest || (span.vector == 1 && span.terms.size() == 1)) continue;
     rest->emplace_back(span.first, 1);
-    return define(name, span.vector > 1 ? str("load<", span.vector, ">(", pointer, " + ", sum_of(*rest), ", ", span.lane, ")")
-                                        : str("load(", pointer, " + ", sum_of(*rest), ")"));
+    const std::string first = address(pointer, *rest);
+    return define(name, span.vector > 1 ? str("load<", span.vector, ">(", first, ", ", span.lane, ")") : str("load(", first, ")"));
   }
-  return define(name, str("load(", pointer, terms.empty() ? "" : " + " + sum_of(terms), ")"));
+  return define(name, str("load(", address(pointer, terms), ")"));
 }
 
 std::string Expression::offset(const Buffer& buffer, const Place& place) const { return sum_of(terms_of(buffer, place)); }

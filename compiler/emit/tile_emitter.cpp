@@ -36,6 +36,7 @@ class TileEmitter {
     }
     code_.line();
     write_epilogue();
+    if (schedule_.staging.copiers > 0) write_copier();
 
     for (const auto& member : group_.members) computed_.insert(member.first);
     if (kernel_.convolved && computed_.size() > 1) computed_.erase(group_.anchor);
@@ -98,16 +99,6 @@ class TileEmitter {
     Expression input(writer_, spans);
     code_.open("UPFUSE_INLINE float input(const Spot& at) const");
     return_value(input, conv.operands[Convolution::Input]);
-    if (schedule_.uses_tensor_cores()) {
-      code_.open("UPFUSE_INLINE void prefetch_input(const Spot& at) const");
-      for (const Expression::Load& load : input.loads()) {
-        const Buffer& buffer = builder_.buffer(load.buffer);
-        const auto is_plain = [](const std::string& coordinate) { return coordinate == "0" || coordinate.starts_with("at."); };
-        if (buffer.role == Buffer::Constant || !std::all_of(load.place.begin(), load.place.end(), is_plain)) continue;
-        code_.line("prefetch(", buffer.name(), " + ", input.offset(buffer, load.place), ");");
-      }
-      code_.close();
-    }
     Expression bias(writer_, {channel_span(schedule_.channel_run)});
     code_.open("UPFUSE_INLINE float bias(const Spot& at) const");
     return_value(bias, conv.operands[Convolution::Bias]);
@@ -170,6 +161,14 @@ class TileEmitter {
       Expression expression(writer_, spans_of(group_.members.at(buffer.node)), held_);
       return_value(expression, buffer.node, ");");
     }
+    code_.close();
+  }
+
+  void write_copier() {
+    const Buffer& buffer = builder_.buffer(kernel_.targets.front());
+    code_.line("template <class Job>");
+    code_.open("UPFUSE_INLINE void copy_out(const Job& job) const");
+    code_.line("copy_staged<", level_name(buffer.node), ", Staging>(job, ", buffer.name(), ");");
     code_.close();
   }
 

@@ -45,8 +45,9 @@ void write_geometry(KernelWriter& w, const TileProblem& problem, const TileSched
   w.constants("int", {{"tile_channels", str(s.tile_channels)}, {"channel_run", str(s.channel_run)}, {"slices", str(s.slices)}});
   w.constants("bool", {{"spans_planes", word(tiles.span_planes)}, {"within_rows", word(tiles.mode == RowMode::Whole)},
                        {"mixes_groups", word(s.mixes_groups)}});
+  w.constants("int", {{"staging_at", str(s.staging_at)}, {"staging_buffers", str(s.staging.buffers)},
+                      {"staging_bytes", str(s.staging.buffer_bytes)}, {"copiers", str(s.staging.copiers)}});
   if (s.staging.channels == 0) return;
-  w.constants("int", {{"staging_at", str(s.staging_at)}});
   code.open("struct Staging");
   w.constants("int", {{"channels", str(s.staging.channels)}, {"runs", str(s.staging.runs)}, {"row_length", str(s.staging.row_length)},
                       {"period", str(s.staging.period)}});
@@ -121,7 +122,7 @@ void write_feeding(KernelWriter& w, const TileProblem& problem, const TileSchedu
   w.constants("int", {{"loader_warps", str(f.loader_warps)}, {"load_chunks", str(f.load_chunks)}, {"load_batch", str(f.load_batch)}, {"input_vector", str(problem.input_vector)}});
   w.constants("int", {{"worker_registers", str(f.worker_registers)}, {"feeder_registers", str(f.feeder_registers)}});
   w.constants("bool", {{"uses_wgmma", word(s.engine == Engine::Wgmma)}, {"keeps_patch", word(f.keeps_patch)},
-                       {"prefetches", word(f.prefetches)}, {"bulk_weights", word(f.weights == Feeding::Bulk)}});
+                       {"adds_bias_last", word(s.engine == Engine::Wgmma && s.spare_registers() >= s.columns() + 24)}, {"bulk_weights", word(f.weights == Feeding::Bulk)}});
   std::vector<std::string> segments;
   for (const Tiles::Segment& segment : s.tiles->segments) segments.push_back(str("{", segment.first, ", ", braced(segment.offset), "}"));
   write_table(code, "static constexpr Segment segments", segments);

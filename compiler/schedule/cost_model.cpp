@@ -159,7 +159,7 @@ class Model {
       bytes_ += tiles_ * streamed * 0.07;
       multiplies_ = std::max(multiplies_, streamed * 700 / real((feeding.weight_slots - 1) * feeding.stage_bytes));
     }
-    const int64_t spare = std::max(feeding.worker_registers, s_.launch_registers()) - s_.accumulators();
+    const int64_t spare = s_.spare_registers();
     if (spare < 56) epilogue_ *= 1.2;
   }
 

@@ -9,8 +9,9 @@ namespace {
 
 constexpr int64_t kBarrierBytes = 1024;
 constexpr int64_t kMaxPatchSlots = 16;
-constexpr int64_t kMaxWeightSlots = 8;
-constexpr int64_t kStageBytes = 20 << 10;
+constexpr int64_t kMaxWeightSlots = 12;
+/// Weights come from the L2 cache as fast as they are used only with about this much on its way.
+constexpr int64_t kWeightRingBytes = 80 << 10;
 /// A loader thread keeps the address of each of its patch rows in registers.
 constexpr int64_t kMaxRowsPerLoader = 24;
 constexpr int64_t kMaxUnrolledLoads = 32;
@@ -23,7 +24,7 @@ bool share_registers(const Target& target, TileSchedule& schedule) {
   const int64_t start = schedule.launch_registers();
   feeding.worker_registers = 0;
   feeding.feeder_registers = start;
-  if (schedule.engine == Engine::Mma || !target.has_wgmma() || schedule.accumulators() + 2 * kWorkerOverhead <= start) {
+  if (!target.has_wgmma() || schedule.accumulators() + 2 * kWorkerOverhead <= start) {
     return schedule.accumulators() + kWorkerOverhead <= start;
   }
   const int64_t worker_warps = schedule.workers * schedule.warps;
@@ -37,8 +38,8 @@ bool plan_loads(const TileProblem& problem, TileSchedule& schedule) {
   const int64_t rows = schedule.tiles->patch_rows;
   const bool along_channels = problem.input_vector > 1;
   const int64_t unit_lanes = along_channels ? feeding.chunk_units : 1;
-  feeding.loader_warps = (feeding.warps - (feeding.weights == Feeding::Resident ? 0 : 1)) / schedule.workers;
-  if (feeding.loader_warps == 0 || 32 % unit_lanes != 0) return false;
+  feeding.loader_warps = (feeding.warps - (feeding.weights == Feeding::Resident ? 0 : 1)) / schedule.workers - schedule.staging.copiers;
+  if (feeding.loader_warps <= 0 || 32 % unit_lanes != 0) return false;
   // As Feeders deals out the rows.
   const int64_t sweep_rows = feeding.loader_warps * 32 / unit_lanes;
   const int64_t units = feeding.chunk_units / unit_lanes;
@@ -63,8 +64,8 @@ bool plan_loads(const TileProblem& problem, TileSchedule& schedule) {
   return true;
 }
 
-/// The smallest stage that deals the longest routine into as few stages as kStageBytes would.
-int64_t balanced_stage_slots(const PassTable& table, int64_t slot_bytes) {
+/// The smallest stage that deals the longest routine into as few stages as `stage_bytes` would.
+int64_t balanced_stage_slots(const PassTable& table, int64_t slot_bytes, int64_t stage_bytes) {
   int64_t widest = 1;
   int64_t longest = 1;
   for (const std::vector<Product>& routine : table.routines) {
@@ -75,15 +76,15 @@ int64_t balanced_stage_slots(const PassTable& table, int64_t slot_bytes) {
     }
     longest = std::max(longest, slots);
   }
-  return std::max(widest, ceil_div(longest, ceil_div(longest * slot_bytes, kStageBytes)));
+  return std::max(widest, ceil_div(longest, ceil_div(longest * slot_bytes, stage_bytes)));
 }
 
-bool share_memory(const Target& target, TileSchedule& schedule) {
+bool share_memory(const Target& target, TileSchedule& schedule, int64_t stage_bytes) {
   Feeding& feeding = schedule.feeding;
   const PassTable& table = *schedule.passes;
   // The driver keeps 1 KiB for each block.
-  int64_t free = (target.shared_bytes + 1024) / schedule.blocks_per_sm - 1024 - kBarrierBytes - 256 -
-                 schedule.workers * schedule.staging.bytes;
+  int64_t free = (target.shared_bytes + 1024) / schedule.blocks_per_sm - 1024 - kBarrierBytes - 384 -
+                 schedule.workers * schedule.staging.bytes();
   const int64_t slot_bytes = schedule.tile_channels * feeding.chunk_units * 16;
   const int64_t patch_bytes = schedule.workers * feeding.chunk_units * feeding.patch_pitch * 16;
   int64_t weight_bytes = 0;
@@ -98,7 +99,7 @@ bool share_memory(const Target& target, TileSchedule& schedule) {
     feeding.stage_slots = table.total_slots;
     feeding.weight_slots = feeding.stage_bytes = 0;
   } else {
-    feeding.stage_slots = balanced_stage_slots(table, slot_bytes);
+    feeding.stage_slots = balanced_stage_slots(table, slot_bytes, stage_bytes);
     feeding.stage_bytes = feeding.stage_slots * slot_bytes;
     feeding.weight_slots = 3;
   }
@@ -111,15 +112,16 @@ bool share_memory(const Target& target, TileSchedule& schedule) {
     slots += more;
     free -= more * bytes;
   };
-  grow(feeding.patch_slots, patch_bytes, feeding.patch_slots + 1 < kMaxPatchSlots ? feeding.patch_slots + 1 : 0);
   grow(feeding.weight_slots, feeding.stage_bytes, 4);
+  grow(feeding.patch_slots, patch_bytes, std::min(kMaxPatchSlots, feeding.patch_slots + 1));
+  grow(feeding.weight_slots, feeding.stage_bytes, std::min(kMaxWeightSlots, ceil_div(kWeightRingBytes, feeding.stage_bytes + 1)));
   grow(feeding.patch_slots, patch_bytes, std::min(kMaxPatchSlots, std::max<int64_t>(3, 2 * feeding.chunks)));
   grow(feeding.weight_slots, feeding.stage_bytes, kMaxWeightSlots);
 
   feeding.weights_at = kBarrierBytes;
   feeding.patches_at = feeding.weights_at + weight_bytes + feeding.weight_slots * feeding.stage_bytes;
-  schedule.staging_at = round_up(feeding.patches_at + feeding.patch_slots * patch_bytes, 128);
-  schedule.shared_bytes = schedule.staging_at + schedule.workers * schedule.staging.bytes;
+  schedule.staging_at = round_up(feeding.patches_at + feeding.patch_slots * patch_bytes, 128) + 256;  // after its barriers
+  schedule.shared_bytes = schedule.staging_at + schedule.workers * schedule.staging.bytes();
   return true;
 }
 
@@ -139,15 +141,14 @@ void choose_feeding(const TileProblem& problem, const Target& target, TileSchedu
       if (weights == Feeding::Async && schedule.engine == Engine::Wgmma) continue;
       feeding.weights = weights;
       if (!plan_loads(problem, schedule)) continue;
-      // Keeping the patch is always better where it fits.
-      feeding.keeps_patch = can_keep;
-      if (!share_memory(target, schedule)) {
-        feeding.keeps_patch = false;
-        if (!can_keep || !share_memory(target, schedule)) continue;
-      }
-      for (const bool prefetches : {false, true}) {
-        feeding.prefetches = prefetches;
-        next();
+      for (const bool keeps : {true, false}) {
+        feeding.keeps_patch = keeps;
+        int64_t previous = -1;
+        for (const int64_t stage_bytes : {20 << 10, 10 << 10}) {
+          if (keeps && !can_keep) continue;
+          if (share_memory(target, schedule, stage_bytes) && feeding.stage_bytes != previous) next();
+          previous = feeding.stage_bytes;
+        }
       }
     }
   }

@@ -9,6 +9,7 @@ namespace upfuse::compiler {
 namespace {
 
 constexpr int64_t kMaxAccumulators = 128;
+constexpr int64_t kMaxSlices = 4096;
 
 struct BlockShape {
   int64_t workers, warps, feeder_warps, blocks_per_sm;
@@ -38,8 +39,9 @@ class Search {
  private:
   void choose_plain_block() {
     s_.engine = problem_.convolves ? Engine::Fma : Engine::Load;
-    s_.warps = 4;
-    for (const int64_t lanes : {1, 4}) {
+    for (const auto& [warps, lanes] : {std::pair{4, 1}, {4, 4}, {8, 4}, {16, 4}}) {
+      if (warps > 4 && problem_.convolves) continue;
+      s_.warps = warps;
       for (const int64_t rows : {1, 2, 4, 8}) {
         if (lanes == 4 && rows == 1) continue;
         s_.lanes = lanes;
@@ -80,7 +82,8 @@ class Search {
     for (const int64_t width : widths) {
       s_.tile_channels = width;
       s_.channel_tiles = ceil_div(span, width) * (problem_.channels() / span);
-      if (!s_.uses_tensor_cores()) s_.blocks_per_sm = std::min<int64_t>(8, 512 / round_up(s_.accumulators() * 5 / 4 + 56, 8));
+      if (!s_.uses_tensor_cores()) s_.blocks_per_sm = std::min<int64_t>(8, 2048 / s_.warps / round_up(s_.accumulators() * 5 / 4 + (problem_.convolves ? 56 : 40), 8));
+      if (s_.blocks_per_sm == 0) continue;
       if (s_.uses_tensor_cores() && !find_passes()) continue;
       s_.channel_run = longest_run(span);
       choose_tiles();
@@ -128,14 +131,15 @@ class Search {
     const int64_t passes = s_.cells.passes();
     const int64_t jobs = s_.channel_tiles * passes;
     const int64_t blocks = ceil_div(s_.tiles->count.hint(), s_.workers);
-    const int64_t wanted = target_.multiprocessors * s_.blocks_per_sm * 4;
+    // A loading kernel loses nothing by it.
+    const int64_t wanted = problem_.convolves ? target_.multiprocessors * s_.blocks_per_sm * 4 : blocks * jobs + 1;
     int64_t previous = 0;
-    for (s_.slices = 1; s_.slices <= std::min(jobs, wanted) && previous * blocks < wanted; ++s_.slices) {
+    for (s_.slices = 1; s_.slices <= std::min({jobs, wanted, kMaxSlices}) && previous * blocks < wanted; ++s_.slices) {
       const bool even = jobs % s_.slices == 0 && (s_.jobs() % passes == 0 || passes % s_.jobs() == 0);
       if (!even || (s_.slices < previous * 2 && s_.slices != jobs)) continue;
       previous = s_.slices;
       choose_staging(problem_, s_, [&] {
-        s_.shared_bytes = s_.staging.bytes;
+        s_.shared_bytes = s_.staging.bytes();
         if (s_.uses_tensor_cores()) {
           choose_feeding(problem_, target_, s_, [&] { finish(); });
         } else if (s_.shared_bytes <= target_.shared_bytes) {

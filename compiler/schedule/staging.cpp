@@ -41,8 +41,7 @@ Staging lay_out_row(const TileProblem& problem, const TileSchedule& schedule) {
   staging.row_length = (round_up(vectors - 2, 4) + 2) * vector;
   staging.strips = ceil_div(vectors, 32);
   staging.edge_strips = staging.aligned ? 0 : ceil_div(staging.runs * 2 * vector, 32);
-  const int64_t copies = (staging.strips + 2 * staging.edge_strips) * ceil_div(staging.period, schedule.warps);
-  return staging.runs <= kMaxRuns && copies <= kMaxCopies ? staging : Staging();
+  return staging.runs <= kMaxRuns ? staging : Staging();
 }
 
 }  // namespace
@@ -53,13 +52,22 @@ void choose_staging(const TileProblem& problem, TileSchedule& schedule, const Ne
   Staging staging = lay_out_row(problem, schedule);
   if (staging.runs == 0) return;
   const int64_t row_bytes = staging.row_length * static_cast<int64_t>(size_of(problem.stores.front().dtype));
-  const int64_t unit = std::max({schedule.lanes * schedule.channel_run, schedule.warps, staging.period});
-  for (staging.channels = unit; staging.channels <= schedule.tile_channels; staging.channels += unit) {
-    staging.bytes = 2 * staging.channels * row_bytes;
-    const bool too_small = staging.bytes < 2 * kMinBufferBytes && staging.channels < schedule.tile_channels;
-    if (schedule.tile_channels % staging.channels != 0 || too_small || staging.bytes > 2 * kMaxBufferBytes) continue;
-    schedule.staging = staging;
-    next();
+  // Of two warpgroups of feeders, one can copy.
+  const bool has_spare_warps = schedule.feeding.warps == 8 && 4 % schedule.workers == 0;
+  for (const int64_t buffers : {2, 3, 4}) {
+    if (buffers > 2 && !has_spare_warps) break;
+    staging.buffers = buffers;
+    staging.copiers = has_spare_warps ? 4 / schedule.workers : 0;
+    const int64_t warps = has_spare_warps ? staging.copiers : schedule.warps;
+    if ((staging.strips + 2 * staging.edge_strips) * ceil_div(staging.period, warps) > kMaxCopies) return;
+    const int64_t unit = std::max({schedule.lanes * schedule.channel_run, warps, staging.period});
+    for (staging.channels = unit; staging.channels <= schedule.tile_channels; staging.channels += unit) {
+      staging.buffer_bytes = staging.channels * row_bytes;
+      const bool too_small = staging.buffer_bytes < kMinBufferBytes && staging.channels < schedule.tile_channels;
+      if (schedule.tile_channels % staging.channels != 0 || too_small || staging.buffer_bytes > kMaxBufferBytes) continue;
+      schedule.staging = staging;
+      next();
+    }
   }
 }
 

@@ -26,11 +26,11 @@ std::string TileSchedule::text() const {
                          " span=", tiles->span_planes, " blocks=", blocks_per_sm);
   if (uses_tensor_cores()) {
     text += str(" workers=", workers, "x", warps, " feeders=", feeding.warps, " rows=", kRowModes[static_cast<int>(tiles->mode)],
-                " chunk=", feeding.chunk_units, " keep=", feeding.keeps_patch, " weights=", kWeights[feeding.weights], " prefetch=", feeding.prefetches);
+                " chunk=", feeding.chunk_units, " keep=", feeding.keeps_patch, " weights=", kWeights[feeding.weights], " stage=", feeding.stage_bytes / 1024);
   } else {
-    text += str(" lanes=", lanes, " mix=", mixes_groups);
+    text += str(" warps=", warps, " lanes=", lanes, " mix=", mixes_groups);
   }
-  return str(text, " run=", channel_run, " staged=", staging.channels);
+  return str(text, " staged=", staging.channels, " buffers=", staging.buffers, " copiers=", staging.copiers);
 }
 
 bool matches(const std::string& text, const std::string& wanted) {

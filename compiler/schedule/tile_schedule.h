@@ -17,8 +17,11 @@ struct Staging {
   int64_t channels = 0;
   int64_t runs = 0, row_length = 0, period = 1, strips = 0, edge_strips = 0;
   bool aligned = false;
-  /// For each worker.
-  int64_t bytes = 0;
+  /// For each worker: warps that copy the buffers out, or 0 if it does so itself.
+  int64_t copiers = 0;
+  int64_t buffers = 0, buffer_bytes = 0;
+
+  [[nodiscard]] int64_t bytes() const { return buffers * buffer_bytes; }
 };
 
 /// How a tensor-core kernel is fed: see device/feeders.cuh.
@@ -35,7 +38,6 @@ struct Feeding {
   int64_t weight_slots = 0, stage_slots = 0, stage_bytes = 0;
   /// A loader takes `load_chunks` chunks together, `load_batch` units at a time, and a patch in `batches` such steps.
   int64_t load_chunks = 0, load_batch = 0, batches = 0;
-  bool prefetches = false;
   /// 0 where warps keep the registers that they start with.
   int64_t worker_registers = 0, feeder_registers = 0;
   int64_t weights_at = 0, patches_at = 0;
@@ -63,6 +65,8 @@ struct TileSchedule {
   [[nodiscard]] int64_t threads() const { return (workers * warps + feeding.warps) * 32; }
   [[nodiscard]] int64_t columns() const { return tile_channels / lanes; }
   [[nodiscard]] int64_t accumulators() const { return rows * volume(cells.pass) * columns(); }
+  /// What a worker's thread has beside its accumulators.
+  [[nodiscard]] int64_t spare_registers() const { return std::max(feeding.worker_registers, launch_registers()) - accumulators(); }
   /// Of one tile, in one slice.
   [[nodiscard]] int64_t jobs() const { return channel_tiles * cells.passes() / slices; }
   /// The most registers that a thread can start with.

@@ -27,6 +27,10 @@ inline int block_index() { return host_block(); }
 inline int block_count() { return host_blocks(); }
 
 inline u32 opaque(u32 value) { return value; }
+template <class T>
+const T* anchored(const T* base) {
+  return base;
+}
 inline float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
 inline u32 as_bits(float value) { return __builtin_bit_cast(u32, value); }
 inline float minimum(float x, float y) { return x != x || x < y ? x : y; }
@@ -69,7 +73,6 @@ template <int Bytes>
 void store_shared(u32 address, Words<Bytes> data, bool condition = true) {
   if (condition) __builtin_memcpy(host_shared(address, Bytes), &data, Bytes);
 }
-inline void prefetch(const void* address) { host_check_global(address, 1, false); }
 inline u32 shared_memory() { return host_shared_start(); }
 
 inline u32 shuffle(u32 value, int lane) { return host_exchange(&value, 1)[lane % 32 * 8]; }
