@@ -1,0 +1,65 @@
+#!/usr/bin/env bash
+# Installs what is missing on Debian or Ubuntu, then configures and builds in build/.
+#   tools/setup.sh [--program-only] [CMAKE_OPTION...]
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# Elsewhere than on Debian's family, CMake says what is missing.
+install_packages() {
+  command -v apt-get >/dev/null || return 0
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  echo "Installing ${missing[*]}" >&2
+  "${as_root[@]}" apt-get update -qq || echo "Some package lists could not be updated; trying the others" >&2
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# Looks where tools/cmake/dependencies.cmake does.
+has_cuda_file() {
+  local root folder
+  for root in "${CUDAToolkit_ROOT:-}" "${CUDA_HOME:-}" "${CUDA_PATH:-}" /usr/local/cuda /usr .deps/nvidia/{cu13,cudnn}; do
+    for folder in {include,lib}{,/"$(uname -m)"-linux-gnu} lib64; do
+      [[ -n $root ]] && compgen -G "$root/$folder/$1" >/dev/null && return 0
+    done
+  done
+  return 1
+}
+
+has_cuda() {
+  local file
+  for file in nvrtc.h crt/host_defines.h cudnn_graph.h 'libnvrtc.so.1[23]' libcudnn.so.9; do
+    has_cuda_file "$file" || return 1
+  done
+}
+
+# cuDNN's headers include the runtime's, which include crt's. cuDNN itself loads cuBLAS.
+install_cuda() {
+  echo "Installing NVRTC and cuDNN into .deps (1.3 GB)" >&2
+  python3 -m pip --version &>/dev/null || install_packages python3-pip ca-certificates
+  python3 -m pip install --quiet --disable-pip-version-check --upgrade --only-binary :all: --target .deps \
+    nvidia-cuda-{nvrtc,runtime,crt}'==13.0.*' 'nvidia-cublas==13.1.*' 'nvidia-cudnn-cu13==9.19.*'
+}
+
+set_up() {
+  local target=() packages=(g++ libyaml-cpp-dev doctest-dev zlib1g-dev libncurses-dev) generator=()
+  if [[ ${1:-} == --program-only ]]; then
+    target=(--target upfuse_cli)
+    shift
+  fi
+  command -v cmake >/dev/null || packages+=(cmake)
+  command -v ninja >/dev/null || packages+=(ninja-build)
+  compgen -G '/usr/lib/llvm-*/lib/libLLVMSupport.a' >/dev/null || packages+=(llvm-dev)
+  install_packages "${packages[@]}"
+  has_cuda || install_cuda
+
+  [[ -f build/CMakeCache.txt ]] || generator=(-G Ninja)
+  cmake -B build --log-level=WARNING "${generator[@]}" "$@"
+  cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" "${target[@]}"
+}
+
+# tools/lint.sh sources this file for its functions.
+if [[ ${BASH_SOURCE[0]} == "$0" ]]; then set_up "$@"; fi
