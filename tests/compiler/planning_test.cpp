@@ -1,0 +1,188 @@
+#include <doctest/doctest.h>
+
+#include <algorithm>
+
+#include "compiler/passes/passes.h"
+#include "ir/spec/reader.h"
+#include "ir/text.h"
+#include "tests/host/plan_runner.h"
+#include "tests/support/checks.h"
+#include "tests/support/trials.h"
+
+namespace upfuse::test {
+namespace {
+
+using compiler::Plan;
+
+constexpr const char* kUp = "conv_transpose: {name: up, out_channels: 4, kernel_size: 3, stride: 2}, ";
+
+std::string spec_text(const std::string& ops, const std::string& keys = "") {
+  return str("{", keys, "inputs: {x: [2, 4, 8]}, params: {channels: [4, 1], columns: [17]}, ops: [", ops, "]}");
+}
+
+ir::Spec spec_of(const std::string& ops, const std::string& keys = "") {
+  return ir::read_spec(spec_text(ops, keys), "test");
+}
+
+/// What is left to compute at each run.
+std::string work_of(const ir::Spec& spec, const compiler::PassOptions& options = {}) {
+  const ir::Graph graph = optimise(spec, options).graph;
+  std::vector<std::string> titles;
+  for (ir::NodeId id = 0; id < graph.size(); ++id) {
+    if (!graph[id].known_at_bind && !graph[id].operands.empty()) titles.push_back(title(graph[id]));
+  }
+  return join(titles);
+}
+
+struct Rewrite {
+  std::string ops, work;
+  /// With the algebraic rewrites off; empty if that changes nothing.
+  std::string exact_work = {};
+  std::string keys = {};
+};
+
+std::vector<Rewrite> rewrites() {
+  const std::string up = kUp;
+  return {
+      // Simplification, and where it would change a result.
+      {"mul: 1, add: 0, max_pool: 1, slice: {dim: 2, start: 0}, tanh", "tanh"},
+      {"div: 4, pow: 2", "mul, mul"},
+      {"abs, pow: 0.5, clamp: {min: 0.5}", "abs, sqrt, maximum"},
+      {"mul: 0, div: 0", "mul, div"},
+      {"abs, pow: 2.5", "abs, pow"},
+      {"tanh: {name: dead}, relu: {input: x}", "relu"},
+      // Biases.
+      {up + "add: channels, sub: 0.5", "conv_transpose"},
+      {up + "add: columns", "conv_transpose, add"},
+      {up + "add: channels, mul: up", "conv_transpose, add, mul"},
+      // Scales.
+      {up + "mul: channels", "conv_transpose", "conv_transpose, mul"},
+      {up + "mul: columns", "conv_transpose, mul"},
+      {up + "mul: .inf", "conv_transpose, mul"},
+      {up + "mul: channels", "conv_transpose, mul", "", "dtype: float16, "},
+      // Averages before affine ops.
+      {"tanh, mul: channels, avg_pool: 2", "tanh, avg_pool, mul", "tanh, mul, avg_pool"},
+      {"tanh, add: channels, sum: {dim: 2, keepdim: true}", "tanh, sum over [2], add", "tanh, add, sum over [2]"},
+      {"add: channels, sum: {dim: 1, keepdim: true}", "add, sum over [1]"},
+      {"add: channels, avg_pool: {kernel_size: 2, padding: 1}", "add, avg_pool"},
+      {"mul: channels, max_pool: 2", "mul, max_pool"},
+      // Average pools into the weights.
+      {up + "avg_pool: 2", "conv_transpose", "conv_transpose, avg_pool"},
+      {up + "avg_pool: {kernel_size: 2, ceil_mode: true}", "conv_transpose, avg_pool"},
+      {up + "relu, avg_pool: 2", "conv_transpose, relu, avg_pool"},
+  };
+}
+
+std::string sources_of(const Plan& plan) {
+  std::string text;
+  for (const compiler::Step& step : plan.steps) {
+    if (const auto* kernel = std::get_if<compiler::Kernel>(&step.work)) text += kernel->source;
+  }
+  return text;
+}
+
+bool is_cudnn(const compiler::Step& step) { return std::holds_alternative<compiler::CudnnCall>(step.work); }
+
+}  // namespace
+
+TEST_SUITE("passes") {
+  TEST_CASE("each pass applies where it is valid, and the algebraic ones only when allowed") {
+    for (const Rewrite& rewrite : rewrites()) {
+      INFO(rewrite.keys, rewrite.ops);
+      const ir::Spec spec = spec_of(rewrite.ops, rewrite.keys);
+      const compiler::PassOptions exact{.rewrites = false};
+      CHECK(work_of(spec) == rewrite.work);
+      CHECK(work_of(spec, exact) == (rewrite.exact_work.empty() ? rewrite.work : rewrite.exact_work));
+      CHECK(compiler::optimise(spec, {}).rewrites.empty() == rewrite.exact_work.empty());
+      CHECK(compiler::optimise(spec, exact).rewrites.empty());
+    }
+  }
+
+  TEST_CASE("results are still right") {
+    std::vector<Trial> trials;
+    for (const Rewrite& rewrite : rewrites()) trials.push_back({spec_text(rewrite.ops, "math: ieee, " + rewrite.keys)});
+    CHECK(check_trials(trials, run_plan_on_host) == std::ssize(trials));
+  }
+
+  TEST_CASE("constants are folded") {
+    const ir::Spec spec = spec_of("conv: {out_channels: 4, kernel_size: 1, bias: false}, add: 1.5, add: 2.25");
+    const std::string graph = describe(compiler::optimise(spec, {}).graph);
+    check_contains(graph, "constant 3.75");
+    CHECK(!contains(graph, "add"));
+  }
+
+  TEST_CASE("cuDNN keeps a geometry that it can run") {
+    CHECK(work_of(spec_of(str(kUp, "avg_pool: 2")), {.for_cudnn = true}) == "conv_transpose, avg_pool");
+  }
+}
+
+TEST_SUITE("planning") {
+  TEST_CASE("a core spec is one kernel, or cuDNN and one kernel") {
+    int count = 0;
+    for (const std::string& path : spec_paths()) {
+      if (!contains(path, "specs/core/")) continue;
+      INFO(path);
+      ++count;
+      const ir::Spec spec = ir::read_spec(read_text(path), path);
+      const Plan fused = plan_for(spec, "", {});
+      REQUIRE(fused.steps.size() == 1);
+      CHECK(!is_cudnn(fused.steps[0]));
+      CHECK(fused.workspace_bytes.hint() == 0);
+
+      const std::vector<compiler::Step> steps = plan_for(spec, "cudnn", {}).steps;
+      CHECK(std::count_if(steps.begin(), steps.end(), is_cudnn) == 1);
+      CHECK(steps.end() - std::find_if(steps.begin(), steps.end(), is_cudnn) == 2);
+    }
+    CHECK(count >= 5);
+  }
+
+  TEST_CASE("temporaries that are never needed together share memory") {
+    const auto chain = [](int length) {
+      return join(std::vector<std::string>(length, "conv: {out_channels: 64, kernel_size: 1}"));
+    };
+    const std::string narrowing = ", conv: {out_channels: 1, kernel_size: 1}";
+    constexpr int64_t kTemporaryBytes = int64_t{2} * 64 * 8 * 4;
+    CHECK(plan_for(spec_of(chain(6) + narrowing), "").workspace_bytes.hint() == 2 * kTemporaryBytes);
+    // An output that is not yet written serves as one of the two.
+    CHECK(plan_for(spec_of(chain(5)), "").workspace_bytes.hint() == kTemporaryBytes);
+    CHECK(check_trials({{spec_text(chain(5))}}, run_plan_on_host) == 1);
+  }
+
+  TEST_CASE("constants keep every bit") {
+    for (const float value : {1.0000001F, 0.1F, 16777215.0F, 3.4028235e38F, -1.17549435e-38F, 1e-45F}) {
+      const ir::Spec spec = ir::read_spec(str("{inputs: {x: [1]}, ops: [mul: ", exact_text(value), "]}"), "test");
+      CHECK(run_plan_on_host(spec, plan_for(spec, ""), {{"x", {{1}, {1}}}}).at("output").values[0] == value);
+    }
+  }
+
+  TEST_CASE("names never reach the source") {
+    const auto named = [](const std::string& suffix) {
+      const auto name = [&](const char* stem) { return str("\"", stem, suffix, "\""); };
+      return ir::read_spec(str("{name: ", name("spec"), ", dims: {", name("n"), ": 2}, inputs: {", name("x"), ": [",
+                               name("n"), ", 4, 8]},", " params: {", name("p"), ": [4, 1]}, outputs: [", name("y"),
+                               "], ops: [conv_transpose: {name: ", name("up"),
+                               ", out_channels: 4, kernel_size: 2}, relu, add: ", name("p"),
+                               ", softmax: {dim: 2, name: ", name("y"), "}]}"),
+                           "test");
+    };
+    for (const char* route : {"", "cudnn"}) {
+      CHECK(sources_of(plan_for(named(R"(\" ' */ \n#error \\)"), route)) == sources_of(plan_for(named(""), route)));
+    }
+  }
+
+  TEST_CASE("a forced schedule is taken, or says why not") {
+    const std::string ops = str(kUp, "relu");
+    for (const std::string words : {"wgmma", "mma", "fma", "staged=0"}) {
+      check_contains(str(" ", plan_for(spec_of(ops), words).choices.at(0).taken, " "), str(" ", words, " "));
+    }
+    check_contains(error_of([&] { plan_for(spec_of(ops, "math: ieee, "), "mma"); }), "ieee forbids tensor cores");
+    check_contains(error_of([&] { plan_for(spec_of(ops), "wgmma", compiler::Target::named("sm_80")); }), "sm_80");
+    check_contains(error_of([&] { plan_for(spec_of(ops), "fastest"); }), "'fastest'");
+    check_contains(error_of([&] {
+                     compiler::make_plan(spec_of(ops), {}, {compiler::Route::Cudnn, true, "mma"});
+                   }),
+                   "needs the fused backend");
+  }
+}
+
+}  // namespace upfuse::test

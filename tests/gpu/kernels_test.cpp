@@ -1,0 +1,65 @@
+#include <doctest/doctest.h>
+
+#include "ir/reference/reference.h"
+#include "ir/text.h"
+#include "runtime/api/internals.h"
+#include "tests/gpu/runner.h"
+#include "tests/support/checks.h"
+#include "tests/support/shared_suites.h"
+
+namespace upfuse::test {
+namespace {
+
+void check_cases_on_gpu(const std::string& route) {
+  check_cases([&](const ir::Spec& spec, const Tensors& tensors) {
+    return run_plan_on_gpu(spec, plan_for(spec, route, small_gpu()), tensors);
+  });
+}
+
+/// A sample has 2^22 outputs, so the last one lies wholly beyond element 2^31.
+void check_huge_output(const std::string& layout) {
+  const Spec huge =
+      Spec::from_string(str("{dtype: float16, layout: ", layout, ", inputs: {x: [514, 8, 64, 128]},",
+                            " ops: [conv_transpose: {out_channels: 32, kernel_size: 4, stride: 4}, relu]}"));
+  REQUIRE(huge.outputs()[0].elements() > int64_t{1} << 31);
+  const ir::Spec& spec = internals(huge);
+  const Tensors tensors = random_data(huge);
+  const Ints samples{0, huge.outputs()[0].shape[0] - 1};
+  const Tensors expected = run_reference_on_samples(spec, tensors, samples);
+  const runtime::Context context(-1);
+  runtime::Testbed testbed(context, spec, tensors);
+  for (const std::string route : {"wgmma", "mma", "fma"}) {
+    if (route == "wgmma" && !context.target().has_wgmma()) continue;
+    runtime::Executable executable(context, spec,
+                                   std::make_shared<const compiler::Plan>(plan_for(spec, route, context.target())));
+    executable.bind(tensors);
+    testbed.run(executable);
+    const Verification result = compare(spec, testbed.samples_of_outputs(samples), expected);
+    CHECK_MESSAGE(result.passed(), route, ": error ", result.error);
+  }
+}
+
+}  // namespace
+
+TEST_SUITE("gpu_kernel_cases") {
+  TEST_CASE("the fused route gives PyTorch's results") { check_cases_on_gpu(""); }
+  TEST_CASE("the cudnn route gives PyTorch's results") { check_cases_on_gpu("cudnn"); }
+}
+
+TEST_SUITE("gpu_directed_kernels") {
+  TEST_CASE("unusual geometries and chains agree with the reference") {
+    const std::vector<Trial> trials = directed_trials(small_gpu());
+    CHECK(check_trials(trials, run_plan_on_gpu, small_gpu()) == std::ssize(trials));
+  }
+}
+
+TEST_SUITE("gpu_function_accuracy") {
+  TEST_CASE("every function is close to its definition") { check_function_accuracy(run_plan_on_gpu, small_gpu()); }
+}
+
+TEST_SUITE("gpu_huge_output") {
+  TEST_CASE("a contiguous output of more than 2^31 elements") { check_huge_output("contiguous"); }
+  TEST_CASE("a channels_last output of more than 2^31 elements") { check_huge_output("channels_last"); }
+}
+
+}  // namespace upfuse::test
