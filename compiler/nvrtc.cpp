@@ -1,6 +1,7 @@
 #include "compiler/nvrtc.h"
 
 #include <cuda.h>
+#include <dlfcn.h>
 #include <llvm/ADT/ScopeExit.h>
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/SHA256.h>
@@ -26,6 +27,14 @@ struct Nvrtc {
   UPFUSE_IMPORT(nvrtcGetCUBIN);
   UPFUSE_IMPORT(nvrtcGetPTXSize);
   UPFUSE_IMPORT(nvrtcGetPTX);
+
+  int major = 0, minor = 0;
+
+  Nvrtc() {
+    check(nvrtcVersion(&major, &minor));
+    // NVRTC opens this by name, which outside a toolkit finds it only if it is already loaded.
+    dlopen(str(UPFUSE_NVRTC_DIR, "/libnvrtc-builtins.so.", major, ".", minor).c_str(), RTLD_NOW | RTLD_LOCAL);
+  }
 
   void check(nvrtcResult result) const {
     if (result != NVRTC_SUCCESS) fail("NVRTC failed: ", nvrtcGetErrorString(result));
@@ -88,10 +97,7 @@ std::string hash_text(std::string_view text) {
 
 std::string compilation_key(const std::string& source, const Target& target) {
   static const std::string environment = [] {
-    int major = 0;
-    int minor = 0;
-    nvrtc().check(nvrtc().nvrtcVersion(&major, &minor));
-    std::string text = str("NVRTC ", major, ".", minor, "\n");
+    std::string text = str("NVRTC ", nvrtc().major, ".", nvrtc().minor, "\n");
     for (const Header& header : device_headers()) text += str(header.name, "\n", header.text);
     return hash_text(text);
   }();

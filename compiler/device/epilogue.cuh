@@ -65,7 +65,7 @@ UPFUSE_INLINE void store_direct(const Job<K>& job, T* output, const Value& value
     T* const address = kAlongChannels ? output + ((n * plane + pixel) * kChannels + first) + further
                                       : output + ((i64(n) * kChannels + first) * plane + pixel) + further * plane;
     const bool mine = L::channels ? job.has_channel(column) : job.lane() == 0;
-    store<kCount>(address, mine & job.template has_pixel<L>(row, phase), [&](int i) {
+    store<kCount, K::streams_output>(address, mine & job.template has_pixel<L>(row, phase), [&](int i) {
       return value(job.template spot<L>(row, kAlongChannels ? phase : phase + i, kAlongChannels ? column + i : column));
     });
   };

@@ -39,8 +39,13 @@ UPFUSE_INLINE Words<Count * sizeof(T)> pack(const float (&values)[Count]) {
   return data;
 }
 
+template <bool Streams, int Bytes>
+UPFUSE_INLINE void store_words(void* address, Words<Bytes> data, bool condition) {
+  Streams ? store_streaming(address, data, condition) : store_global(address, data, condition);
+}
+
 /// Stores `value(0)` to `value(Count - 1)` at the aligned address `first`, 16 bytes at a time.
-template <int Count, class T, class Value>
+template <int Count, bool Streams = false, class T, class Value>
 UPFUSE_INLINE void store(T* first, bool condition, const Value& value) {
   constexpr int kCount = smaller(Count, 16 / int(sizeof(T)));
 #pragma unroll
@@ -48,7 +53,7 @@ UPFUSE_INLINE void store(T* first, bool condition, const Value& value) {
     float values[kCount];
 #pragma unroll
     for (int i = 0; i < kCount; ++i) values[i] = value(start + i);
-    store_global(first + start, pack<T>(values), condition);
+    store_words<Streams>(first + start, pack<T>(values), condition);
   }
 }
 

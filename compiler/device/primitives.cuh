@@ -83,15 +83,16 @@ UPFUSE_INLINE float widen(float16 value) {
 // Memory
 
 /// For memory that the kernel does not change. Not volatile, so that repeated loads become one.
+/// A miss fetches 256 bytes, which neighbouring threads want anyway and DRAM gives faster than small pieces.
 template <int Bytes>
 UPFUSE_INLINE Words<Bytes> load_global(const void* address) {
   Words<Bytes> data;
   u32* w = data.word;
-  if constexpr (Bytes == 2) asm("ld.global.nc.u16 %0, [%1];" : "=r"(w[0]) : "l"(address));
-  if constexpr (Bytes == 4) asm("ld.global.nc.b32 %0, [%1];" : "=r"(w[0]) : "l"(address));
-  if constexpr (Bytes == 8) asm("ld.global.nc.v2.b32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(address));
+  if constexpr (Bytes == 2) asm("ld.global.nc.L2::256B.u16 %0, [%1];" : "=r"(w[0]) : "l"(address));
+  if constexpr (Bytes == 4) asm("ld.global.nc.L2::256B.b32 %0, [%1];" : "=r"(w[0]) : "l"(address));
+  if constexpr (Bytes == 8) asm("ld.global.nc.L2::256B.v2.b32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(address));
   if constexpr (Bytes == 16) {
-    asm("ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(address));
+    asm("ld.global.nc.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(address));
   }
   return data;
 }
@@ -127,6 +128,8 @@ UPFUSE_INLINE Words<Bytes> load_shared(u32 address) {
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p st." instruction "; }" ::constraint(address),       \
                "r"(int(condition)), __VA_ARGS__)
 UPFUSE_STORE(store_global, "global", void*, "l")
+// Leaves the L2 cache first, which keeps the inputs there.
+UPFUSE_STORE(store_streaming, "global.cs", void*, "l")
 UPFUSE_STORE(store_shared, "shared", u32, "r")
 #undef UPFUSE_STORE
 #undef UPFUSE_STORE_AS

@@ -259,11 +259,11 @@ class StagedStore {
       for (int strip = 0; strip < kEdgeStrips; ++strip) edges[strip] = load_shared<kSize>(row + own.edge_slots[strip] * kSize);
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip) {
-        store_global(target + own.vectors[strip], vectors[strip], exists && own.vectors[strip] >= 0);
+        store_words<K::streams_output>(target + own.vectors[strip], vectors[strip], exists && own.vectors[strip] >= 0);
       }
 #pragma unroll
       for (int strip = 0; strip < kEdgeStrips; ++strip) {
-        store_global(target + own.edges[strip], edges[strip], exists && own.edges[strip] >= 0);
+        store_words<K::streams_output>(target + own.edges[strip], edges[strip], exists && own.edges[strip] >= 0);
       }
     }
   }

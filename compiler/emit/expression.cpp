@@ -214,7 +214,7 @@ std::string Expression::pool(const Node& node, const Place& place, const std::st
   code_.line(tests.empty() ? "" : str("if (", join(tests, " && "), ") "), name, "_window.add(", element, ");");
   for (int axis = 2; axis < node.rank(); ++axis) code_.close();
   known_ = outside;
-  const std::string total = name + "_window.field(0)";
+  const std::string total = str(name, "_window.field(0)");
   return pool.kind == PoolOp::Max ? total : str("divide(", total, ", float(", join(divisors, ") * float("), "))");
 }
 

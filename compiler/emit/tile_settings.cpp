@@ -24,6 +24,9 @@ void write_geometry(KernelWriter& w, const TileProblem& problem, const TileSched
   const Cells& cells = s.cells;
   const Tiles& tiles = *s.tiles;
   Code& code = w.code();
+  // A small output should stay in the L2 cache for its reader.
+  constexpr double kLargeOutput = 1 << 25;
+  const bool streams = problem.convolves && problem.stores.front().layout == Layout::Contiguous && problem.output_elements() > kLargeOutput;
   code.line("// Geometry: see tile.cuh.");
   // Idle workers count a little past the last tile.
   code.line("using Index = ", w.builder().index_type((tiles.count + 4096) * tiles.size), ";");
@@ -44,7 +47,7 @@ void write_geometry(KernelWriter& w, const TileProblem& problem, const TileSched
                       {"lanes", str(s.lanes)}});
   w.constants("int", {{"tile_channels", str(s.tile_channels)}, {"channel_run", str(s.channel_run)}, {"slices", str(s.slices)}});
   w.constants("bool", {{"spans_planes", word(tiles.span_planes)}, {"within_rows", word(tiles.mode == RowMode::Whole)},
-                       {"mixes_groups", word(s.mixes_groups)}});
+                       {"mixes_groups", word(s.mixes_groups)}, {"streams_output", word(streams)}});
   w.constants("int", {{"staging_at", str(s.staging_at)}, {"staging_buffers", str(s.staging.buffers)},
                       {"staging_bytes", str(s.staging.buffer_bytes)}, {"copiers", str(s.staging.copiers)}});
   if (s.staging.channels == 0) return;

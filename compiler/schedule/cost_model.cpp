@@ -10,10 +10,42 @@ namespace {
 
 constexpr double kLaunchSeconds = 3e-6;
 /// What one multiprocessor can do in a cycle.
-constexpr double kInstructionsPerCycle = 128, kSharedBytesPerCycle = 128, kStoreBytesPerCycle = 30;
-constexpr double kLoadLatency = 2500;
-/// DRAM time, in bytes, for a sector that two writes share: if the first fills it, and if not.
-constexpr double kFilledSeamBytes = 150, kOpenSeamBytes = 380;
+constexpr double kInstructionsPerCycle = 128, kSharedBytesPerCycle = 128;
+
+// Fitted to the tuner's timings on Hopper. Times are in cycles.
+constexpr double kStoreBytesPerCycle = 30;
+constexpr double kLoadLatency = 1800;
+constexpr double kWeightLatency = 900;
+constexpr double kPlainLatency = 1500;
+constexpr double kStageCycles = 30;
+constexpr double kWarpStageCycles = 100;
+constexpr double kJobCycles = 400;
+constexpr double kFlushCycles = 100;
+constexpr double kRoundCycles = 300;
+/// The share of the issue slots that an epilogue and the FMA loop use, and of wgmma's rate that mma.sync has.
+constexpr double kEpilogueIssueRate = 0.75;
+constexpr double kFmaIssueRate = 0.55;
+constexpr double kWarpMultiplyRate = 0.5;
+/// How much of the shorter of multiplies and epilogue hides behind the other.
+constexpr double kWgmmaOverlap = 0.7;
+constexpr double kWarpOverlap = 0.3;
+constexpr double kInStepOverlap = 0.3;
+constexpr double kCopierOverlap = 0.3;
+/// Slow-downs for few warps, for too few registers, and for a patch with no spare slots.
+constexpr double kFewWarpsPenalty = 0.5;
+constexpr double kSpillPenalty = 0.02;
+constexpr double kFullRingPenalty = 0.3;
+/// Shared memory's cycles for each 128 bytes that pass through it to DRAM.
+constexpr double kDirectStoreCycles = 3;
+constexpr double kStagedStoreCycles = 3;
+/// DRAM's time in bytes: for a sector shared by two jobs or two warps, for each piece that a warp or a tile writes,
+/// and for each byte read from the L2 cache.
+constexpr double kSeamBytes = 80;
+constexpr double kOpenSeamBytes = 190;
+constexpr double kWarpPieceBytes = 3;
+constexpr double kTilePieceBytes = 30;
+constexpr double kPatchBytes = 0.1;
+constexpr double kWeightBytes = 0.03;
 
 double real(int64_t value) { return static_cast<double>(value); }
 
@@ -55,10 +87,10 @@ class Model {
                bytes_ / target_.memory_bytes_per_second};
     // Workers that stream the same weights stay nearly in step, so little of their epilogues is hidden.
     const bool in_step = s_.uses_tensor_cores() && s_.feeding.weights != Feeding::Resident;
-    const double agents = together * (in_step ? 1 + 0.3 * real(s_.workers - 1) : real(s_.workers));
-    const double hidden = s_.engine == Engine::Wgmma ? 1 - 1 / (agents * agents) : 0.3 * (1 - 1 / agents);
+    const double agents = together * (in_step ? 1 + kInStepOverlap * real(s_.workers - 1) : real(s_.workers));
+    const double hidden = s_.engine == Engine::Wgmma ? kWgmmaOverlap * (1 - 1 / (agents * agents)) : kWarpOverlap * (1 - 1 / agents);
     const double warps = together * real(s_.workers * s_.warps);
-    const double compute = (e.multiplies + e.epilogue - hidden * std::min(e.multiplies, e.epilogue)) * (1 + 1 / warps);
+    const double compute = (e.multiplies + e.epilogue - hidden * std::min(e.multiplies, e.epilogue)) * (1 + kFewWarpsPenalty / warps);
     const double ramp = (compute + e.loads) / (blocks_of_sm * tiles_of_block * real(s_.jobs())) / 2;
     e.total = soft_maximum({compute, e.loads, e.shared_memory, e.memory}) + ramp + startup_ + kLaunchSeconds;
     return e;
@@ -79,7 +111,7 @@ class Model {
       instructions += staged ? count_staged(store, values_ * share, size) : count_direct(store, values_ * share, size);
       port += p_.output_elements() / tiles_ * share * size / kStoreBytesPerCycle;
     }
-    epilogue_ = soft_maximum({instructions / kInstructionsPerCycle / 0.65, port + stalls_});
+    epilogue_ = soft_maximum({instructions / kInstructionsPerCycle / kEpilogueIssueRate, port * (1 - sheltered_) + stalls_});
   }
 
   double count_direct(const TileStore& store, double values, double size) {
@@ -99,10 +131,10 @@ class Model {
                                               (s_.tiles->pitch * width).is_multiple_of(sector);
     const double real_bytes = values * size * p_.output_elements() / values_;
     const bool split_sectors = std::fmod(run, kSectorBytes) != 0 && !(along_channels && s_.channel_tiles == 1);
-    if (!aligned || split_sectors) bytes_ += real_bytes / std::max(run, real(kSectorBytes)) * kOpenSeamBytes / 2;
-    bytes_ += real_bytes * 12 / std::max(piece, real(kSectorBytes));
+    if (!aligned || split_sectors) bytes_ += real_bytes / std::max(run, real(kSectorBytes)) * kOpenSeamBytes;
+    bytes_ += real_bytes * kWarpPieceBytes / std::max(piece, real(kSectorBytes));
     stalls_ += values * size / kStoreBytesPerCycle * std::max(0.0, kSectorBytes / piece - 1) / 2;
-    shared_ += values * size / 128 * 5;
+    shared_ += values * size / kSharedBytesPerCycle * kDirectStoreCycles;
     return values / vector * (size == 2 ? 1 + vector / 2 : 1.2);
   }
 
@@ -121,11 +153,15 @@ class Model {
     const double vector = staging.aligned ? std::min(16 / size, real(vector_along_w(p_, s_.cells, store.level.pool))) : 1;
     const double strips = real(staging.strips + staging.edge_strips);
     shared_ += values * std::max(size * vector, staging.aligned ? 4.0 : 8.0) / vector / kSharedBytesPerCycle +
-               values * size / kSharedBytesPerCycle * 4 + flushes * channels * real(staging.edge_strips) * 8;
-    stalls_ += flushes * 100 + rounds * 300;
-    if (!staging.aligned) bytes_ += tiles_ * flushes * channels * std::max(runs, 1.0) * kFilledSeamBytes;
-    return values / vector * (size == 2 ? 1 + std::max(1.0, vector / 2) : 1) + flushes * channels * strips * 32 * 4 +
-           rounds * threads * (60 + real(staging.runs) * (15 + 4 * strips * real(ceil_div(staging.period, s_.warps))));
+               values * size / kSharedBytesPerCycle * kStagedStoreCycles + flushes * channels * real(staging.edge_strips) * 8;
+    stalls_ += flushes * kFlushCycles + rounds * kRoundCycles;
+    // Between the lines of one tile, the halves of a seam come a whole job apart.
+    const double seam = staging.aligned ? 0 : lines == real(height) ? kSeamBytes : kOpenSeamBytes;
+    bytes_ += tiles_ * flushes * channels * std::max(runs, 1.0) * (seam + kTilePieceBytes);
+    if (staging.copiers > 0) sheltered_ = kCopierOverlap * std::min(1.0, 0.5 + real(staging.buffers) * jobs_ / flushes);
+    const double copying = staging.copiers > 0 ? 0.3 : 1;
+    return values / vector * (size == 2 ? 1 + std::max(1.0, vector / 2) : 1) + copying * flushes * channels * strips * 32 * 4 +
+           rounds * threads * (60 + real(staging.runs) * (15 + copying * 4 * strips * real(ceil_div(staging.period, s_.warps))));
   }
 
   void count_tensor_cores() {
@@ -137,30 +173,31 @@ class Model {
     const double products = real(s_.passes->total_products);
     // An instruction of 64 rows reads 2 KiB of the patch. With mma.sync each warp reads the weights for itself.
     const double reads = steps * fragments * (16 * products + columns * (wide ? 0.25 : 2 / real(s_.rows)));
-    const double rate = target_.tensor_rate * (wide || !target_.has_wgmma() ? 1 : 0.62);
+    const double rate = target_.tensor_rate * (wide || !target_.has_wgmma() ? 1 : kWarpMultiplyRate);
     const double stages = std::max(real(s_.cells.passes()), real(s_.passes->total_slots) / real(feeding.stage_slots)) *
                           real(s_.channel_tiles * feeding.chunks);
-    multiplies_ = std::max(reads, steps * fragments * columns * 512 / rate) + stages * (wide ? 25 : 60) + jobs_ * 150;
+    multiplies_ = std::max(reads, steps * fragments * columns * 512 / rate) + stages * (wide ? kStageCycles : kWarpStageCycles) + jobs_ * kJobCycles;
 
     const double weight_bytes = steps * columns * 32;
     const double patches = feeding.keeps_patch ? real(s_.slices) : jobs_;
     const double patch_bytes = patches * real(s_.tiles->patch_rows * feeding.chunks * feeding.chunk_units * 16);
     shared_ += reads + 3 * patch_bytes / kSharedBytesPerCycle;
-    bytes_ += tiles_ * patch_bytes * 0.1;
+    bytes_ += tiles_ * patch_bytes * kPatchBytes;
     loads_ = patches * real(feeding.batches) * (kLoadLatency + real(feeding.load_batch) * 12 * (3 + p_.prologue_cost));
-    // Without a spare slot the loads start only when the multiplies end.
-    if (feeding.keeps_patch && feeding.patch_slots == feeding.chunks) multiplies_ += loads_ / real(feeding.chunks) / 2;
+    // Without room for the next patch, its loads start late.
+    const double ahead = real(feeding.patch_slots) / real(feeding.chunks) - (feeding.keeps_patch ? 0.75 : 0);
+    multiplies_ += loads_ / real(s_.workers) * std::max(0.0, 1 - ahead) * kFullRingPenalty;
     epilogue_ += patch_bytes / 4 * (2 + p_.prologue_cost) / kInstructionsPerCycle;
     if (feeding.weights == Feeding::Resident) {
       startup_ = weight_bytes / real(s_.slices) / 40 / target_.cycles_per_second;
     } else {
       const double streamed = weight_bytes / real(s_.workers);
       shared_ += streamed / kSharedBytesPerCycle * (feeding.weights == Feeding::Bulk ? 1 : 2);
-      bytes_ += tiles_ * streamed * 0.07;
-      multiplies_ = std::max(multiplies_, streamed * 700 / real((feeding.weight_slots - 1) * feeding.stage_bytes));
+      bytes_ += tiles_ * streamed * kWeightBytes;
+      multiplies_ = soft_maximum({multiplies_, streamed * kWeightLatency / real(s_.blocks_per_sm) / ((real(feeding.weight_slots) - 1.5) * real(feeding.stage_bytes))});
     }
-    const int64_t spare = s_.spare_registers();
-    if (spare < 56) epilogue_ *= 1.2;
+    const int64_t wanted = 40 + (wide ? 0 : 24) + (s_.staging.channels > 0 ? 4 * s_.rows + (s_.staging.copiers > 0 ? 0 : 8 * s_.staging.strips) : 0);
+    epilogue_ *= 1 + kSpillPenalty * real(std::max<int64_t>(0, wanted - s_.spare_registers()));
   }
 
   void count_plain() {
@@ -174,7 +211,7 @@ class Model {
     if (!p_.convolves) {
       shared_ += values_ / vector / 32 * std::max({lines, vector * size / 4, 1.0});
       epilogue_ += values_ * (2 / vector + p_.prologue_cost) / kInstructionsPerCycle;
-      loads_ = jobs_ * kLoadLatency * 2;
+      loads_ = jobs_ * kPlainLatency * 2;
       if (p_.input_channels_last && real(s_.lanes) * vector * size < kSectorBytes) bytes_ *= 1.3;
       return;
     }
@@ -191,9 +228,9 @@ class Model {
     const double weights = products / real(s_.rows);
     const double weight_vector = real(std::min<int64_t>(4, s_.columns() & -s_.columns()));
     const double tests = jobs_ * threads * offsets * (real(s_.rows) * 8 + (unrolls_taps(p_, s_) ? 0 : 30 + real(volume(s_.cells.pass) * p_.group_inputs) * 4));
-    multiplies_ = (products + inputs * (2 + p_.prologue_cost) + weights / weight_vector + tests) / kInstructionsPerCycle / 0.8;
+    multiplies_ = (products + inputs * (2 + p_.prologue_cost) + weights / weight_vector + tests) / kInstructionsPerCycle / kFmaIssueRate;
     shared_ += inputs / vector / 32 * std::max(lines, 1.0) + weights / 32 * std::max(0.5, 1 / weight_vector);
-    loads_ = jobs_ * kLoadLatency * (1 + inputs / jobs_ / threads / 64);
+    loads_ = jobs_ * kPlainLatency * (1 + inputs / jobs_ / threads / 64);
   }
 
   const TileProblem& p_;
@@ -201,7 +238,7 @@ class Model {
   const Target& target_;
   /// `values_` counts a tile's outputs, idle ones too.
   double cells_, tiles_, jobs_, values_, bytes_;
-  double multiplies_ = 0, epilogue_ = 0, stalls_ = 0, loads_ = 0, shared_ = 0, startup_ = 0;
+  double multiplies_ = 0, epilogue_ = 0, stalls_ = 0, sheltered_ = 0, loads_ = 0, shared_ = 0, startup_ = 0;
 };
 
 }  // namespace

@@ -70,6 +70,10 @@ void store_global(void* address, Words<Bytes> data, bool condition = true) {
   __builtin_memcpy(address, &data, Bytes);
 }
 template <int Bytes>
+void store_streaming(void* address, Words<Bytes> data, bool condition = true) {
+  store_global(address, data, condition);
+}
+template <int Bytes>
 void store_shared(u32 address, Words<Bytes> data, bool condition = true) {
   if (condition) __builtin_memcpy(host_shared(address, Bytes), &data, Bytes);
 }
