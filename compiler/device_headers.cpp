@@ -35,7 +35,8 @@ namespace upfuse {
   for (int count = 4; count <= 128; count += 4) {
     for (int i = count - 4; i < count; ++i) registers.push_back(str("%", i));
     operands.push_back(str("UPFUSE_8(", count - 4, ")"));
-    text += str("UPFUSE_WGMMA(", 2 * count, ", \"", join(registers, ","), "\", \"%", count, ", %", count + 1, "\", ", join(operands), ")\n");
+    text += str("UPFUSE_WGMMA(", 2 * count, ", \"", join(registers, ","), "\", \"%", count, ", %", count + 1, "\", ",
+                join(operands), ")\n");
   }
   return text + "}  // namespace upfuse\n";
 }

@@ -27,7 +27,8 @@ class Fuser {
   explicit Fuser(const Graph& graph)
       : graph_(graph), users_(graph.users()), last_anchor_(graph.size(), -1), group_of_(graph.size(), -1) {
     for (NodeId id = 0; id < graph.size(); ++id) {
-      for (const NodeId operand : graph[id].operands) last_anchor_[id] = std::max(last_anchor_[id], last_anchor_[operand]);
+      for (const NodeId operand : graph[id].operands)
+        last_anchor_[id] = std::max(last_anchor_[id], last_anchor_[operand]);
       if (is_anchor(id)) last_anchor_[id] = id;
     }
   }
@@ -40,7 +41,8 @@ class Fuser {
     for (Group& group : groups_) {
       for (const auto& member : group.members) {
         const std::vector<NodeId>& users = users_[member.first];
-        const bool escapes = std::any_of(users.begin(), users.end(), [&](NodeId user) { return !group.members.contains(user); });
+        const bool escapes =
+            std::any_of(users.begin(), users.end(), [&](NodeId user) { return !group.members.contains(user); });
         if (escapes || is_output(member.first)) group.stored.push_back(member.first);
       }
     }
@@ -93,8 +95,9 @@ class Fuser {
 
   [[nodiscard]] bool has_operands_ready(const Group& group, NodeId id) const {
     const std::vector<NodeId>& operands = graph_[id].operands;
-    return std::all_of(operands.begin(), operands.end(),
-                       [&](NodeId operand) { return group.members.contains(operand) || last_anchor_[operand] < group.anchor; });
+    return std::all_of(operands.begin(), operands.end(), [&](NodeId operand) {
+      return group.members.contains(operand) || last_anchor_[operand] < group.anchor;
+    });
   }
 
   [[nodiscard]] Verdict join_tile(const Group& group, const Node& node) const {
@@ -196,7 +199,8 @@ class Fuser {
       const std::vector<NodeId>& users = users_[id];
       const bool repeated = std::any_of(users.begin(), users.end(), [&](NodeId user) { return repeats(user, id); });
       const bool unrolled = std::any_of(users.begin(), users.end(), [&](NodeId user) { return group_of_[user] >= 0; });
-      const bool dear = has_pool ? repeated || users.size() > 1 || unrolled : (repeated || unrolled) && cost > kMaxRepeatedCost;
+      const bool dear =
+          has_pool ? repeated || users.size() > 1 || unrolled : (repeated || unrolled) && cost > kMaxRepeatedCost;
       if (dear || cost > kMaxInlineCost || is_output(id)) {
         add({Group::Map, id, {{id, {}}}});
       } else {

@@ -14,8 +14,9 @@ namespace upfuse::compiler {
 namespace {
 
 struct Nvrtc {
-  SharedLibrary library{"NVRTC", str("libnvrtc.so.", CUDA_VERSION / 1000), UPFUSE_NVRTC_DIR,
-                        str("install the CUDA ", CUDA_VERSION / 1000, " toolkit, or add its libraries to LD_LIBRARY_PATH")};
+  SharedLibrary library{
+      "NVRTC", str("libnvrtc.so.", CUDA_VERSION / 1000), UPFUSE_NVRTC_DIR,
+      str("install the CUDA ", CUDA_VERSION / 1000, " toolkit, or add its libraries to LD_LIBRARY_PATH")};
   UPFUSE_IMPORT(nvrtcVersion);
   UPFUSE_IMPORT(nvrtcGetErrorString);
   UPFUSE_IMPORT(nvrtcCreateProgram);
@@ -48,7 +49,8 @@ const Nvrtc& nvrtc() {
 
 // A cubin for the real architecture: an older driver would reject newer PTX.
 std::vector<std::string> options_for(const Target& target) {
-  return {"--gpu-architecture=" + target.name(), "--std=c++20", "--dopt=on", "-Xptxas=-O3", "-Xptxas=-v", "--minimal", "--device-as-default-execution-space"};
+  return {"--gpu-architecture=" + target.name(), "--std=c++20", "--dopt=on", "-Xptxas=-O3", "-Xptxas=-v", "--minimal",
+          "--device-as-default-execution-space"};
 }
 
 template <class SizeOf, class Get>
@@ -76,7 +78,8 @@ CompiledKernel compile_kernel(const std::string& source, const Target& target) {
     texts.push_back(header.text.c_str());
   }
   nvrtcProgram program = nullptr;
-  api.check(api.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", static_cast<int>(names.size()), texts.data(), names.data()));
+  api.check(api.nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", static_cast<int>(names.size()), texts.data(),
+                                   names.data()));
   const auto destroy = llvm::make_scope_exit([&] { api.nvrtcDestroyProgram(&program); });
 
   const std::vector<std::string> options = options_for(target);
@@ -86,7 +89,8 @@ CompiledKernel compile_kernel(const std::string& source, const Target& target) {
   const nvrtcResult result = api.nvrtcCompileProgram(program, static_cast<int>(arguments.size()), arguments.data());
   const std::string log = without_terminator(fetch(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog));
   ensure(result != NVRTC_ERROR_COMPILATION, "a generated kernel does not compile:\n", log);
-  if (result != NVRTC_SUCCESS) fail("NVRTC cannot compile for ", target.name(), ": ", api.nvrtcGetErrorString(result), "\n", log);
+  if (result != NVRTC_SUCCESS)
+    fail("NVRTC cannot compile for ", target.name(), ": ", api.nvrtcGetErrorString(result), "\n", log);
   return {fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN),
           without_terminator(fetch(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX)), log};
 }

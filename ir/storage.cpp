@@ -118,7 +118,9 @@ Shape strides_of(const Shape& shape, Layout layout) {
   return strides;
 }
 
-Ints strides_of(const Ints& shape, Layout layout) { return hints(strides_of(Shape(shape.begin(), shape.end()), layout)); }
+Ints strides_of(const Ints& shape, Layout layout) {
+  return hints(strides_of(Shape(shape.begin(), shape.end()), layout));
+}
 
 void encode(const Tensor& tensor, const TensorInfo& info, void* memory) {
   for_each_element(info, [&](int64_t from, int64_t to) { store_element(memory, to, info.dtype, tensor.values[from]); });

@@ -29,7 +29,8 @@ Executable::Executable(const Context& context, const ir::Spec& spec, std::shared
     }
   }
   for (BufferId id = 0; id < std::ssize(plan_->buffers); ++id) {
-    if (plan_->buffers[id].role == Buffer::Constant) constants_.try_emplace(id, context_, plan_->buffers[id].bytes().hint());
+    if (plan_->buffers[id].role == Buffer::Constant)
+      constants_.try_emplace(id, context_, plan_->buffers[id].bytes().hint());
   }
   steps_ = std::move(steps);
 }
@@ -46,11 +47,13 @@ Executable::LoadedStep Executable::load(const Kernel& kernel, const std::string&
   check(api.cuModuleLoadData(&module, cubin.data()), kLoading);
   LoadedStep step{{module, api.cuModuleUnload}, nullptr, nullptr};
   check(api.cuModuleGetFunction(&step.function, module, kernel.entry.c_str()), kLoading);
-  check(api.cuFuncSetAttribute(step.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, static_cast<int>(kernel.shared_bytes)),
+  check(api.cuFuncSetAttribute(step.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                               static_cast<int>(kernel.shared_bytes)),
         kLoading);
   int registers = 0;
   check(api.cuFuncGetAttribute(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS, step.function), kLoading);
-  ensure(registers >= kernel.required_registers, kernel.entry, " starts with ", registers, " registers, not ", kernel.required_registers);
+  ensure(registers >= kernel.required_registers, kernel.entry, " starts with ", registers, " registers, not ",
+         kernel.required_registers);
   return step;
 }
 
@@ -66,7 +69,8 @@ size_t Executable::workspace_bytes(const Ints& dims) const {
 
 void Executable::bind(const Tensors& weights) {
   for (const TensorInfo& info : spec_.infos(ir::Value::Weight, {})) ir::require_tensor(weights, info);
-  for (const auto& [id, memory] : constants_) memory.upload(bind_constant(spec_, *plan_, plan_->buffers[id], weights).data());
+  for (const auto& [id, memory] : constants_)
+    memory.upload(bind_constant(spec_, *plan_, plan_->buffers[id], weights).data());
 }
 
 const void* Executable::address_of(BufferId id, const Arguments& arguments) const {
@@ -77,7 +81,8 @@ const void* Executable::address_of(BufferId id, const Arguments& arguments) cons
     case Buffer::Constant: return constants_.at(id).data();
     case Buffer::Temporary: break;
   }
-  return buffer.borrowed_output ? address_of(*buffer.borrowed_output, arguments) : arguments.workspace + buffer.offset.at(arguments.dims);
+  return buffer.borrowed_output ? address_of(*buffer.borrowed_output, arguments)
+                                : arguments.workspace + buffer.offset.at(arguments.dims);
 }
 
 void Executable::launch(const Arguments& arguments, CUstream stream) const {
@@ -91,14 +96,17 @@ void Executable::launch_step(size_t index, const Arguments& arguments, CUstream 
   for (const BufferId id : step.buffers) words.push_back(const_cast<void*>(address_of(id, arguments)));
   const auto* kernel = std::get_if<Kernel>(&step.work);
   if (kernel == nullptr) {
-    return steps_[index].convolution->run(arguments.dims, words.data(), arguments.workspace + plan_->workspace_bytes.at(arguments.dims), stream);
+    return steps_[index].convolution->run(arguments.dims, words.data(),
+                                          arguments.workspace + plan_->workspace_bytes.at(arguments.dims), stream);
   }
   for (const int64_t dim : arguments.dims) words.push_back(std::bit_cast<void*>(dim));
   const int64_t blocks = kernel->blocks.at(arguments.dims);
-  if (blocks > std::numeric_limits<int32_t>::max()) fail("a kernel would need ", blocks, " blocks, more than CUDA can launch");
+  if (blocks > std::numeric_limits<int32_t>::max())
+    fail("a kernel would need ", blocks, " blocks, more than CUDA can launch");
   if (blocks == 0) return;
   void* parameter = words.data();
-  check(driver().cuLaunchKernel(steps_[index].function, blocks, 1, 1, kernel->threads, 1, 1, kernel->shared_bytes, stream, &parameter, nullptr),
+  check(driver().cuLaunchKernel(steps_[index].function, blocks, 1, 1, kernel->threads, 1, 1, kernel->shared_bytes,
+                                stream, &parameter, nullptr),
         "launching a kernel");
 }
 

@@ -7,7 +7,9 @@ namespace {
 
 constexpr unsigned char kNanByte = 0xff;
 
-bool needs_no_conversion(const TensorInfo& info) { return info.dtype == DType::Float32 && info.layout == Layout::Contiguous; }
+bool needs_no_conversion(const TensorInfo& info) {
+  return info.dtype == DType::Float32 && info.layout == Layout::Contiguous;
+}
 
 }  // namespace
 
@@ -35,7 +37,8 @@ Testbed::Testbed(const Context& context, const ir::Spec& spec, const Tensors& te
   for (const TensorInfo& info : spec.infos(ir::Value::Input, dims_)) {
     input_addresses_.push_back(inputs_.emplace_back(upload(context, info, ir::require_tensor(tensors, info))).data());
   }
-  for (const TensorInfo& info : output_infos_) output_addresses_.push_back(outputs_.emplace_back(context, info.bytes()).data());
+  for (const TensorInfo& info : output_infos_)
+    output_addresses_.push_back(outputs_.emplace_back(context, info.bytes()).data());
 }
 
 Arguments Testbed::arguments_for(const Executable& executable) {
@@ -58,7 +61,10 @@ double Testbed::median_ms(const Executable& executable, int repeats, std::option
   if (!stopwatch_) stopwatch_.emplace(context_);
   const Arguments arguments = arguments_for(executable);
   return stopwatch_->median_ms(
-      [&](CUstream stream) { step ? executable.launch_step(*step, arguments, stream) : executable.launch(arguments, stream); }, repeats);
+      [&](CUstream stream) {
+        step ? executable.launch_step(*step, arguments, stream) : executable.launch(arguments, stream);
+      },
+      repeats);
 }
 
 Tensors Testbed::outputs() const {

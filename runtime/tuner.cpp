@@ -36,7 +36,8 @@ llvm::SmallVector<llvm::StringRef, 24> words_of(llvm::StringRef text) {
   return words;
 }
 
-std::shared_ptr<const Plan> plan_with(const ir::Spec& spec, const compiler::Target& target, PlanOptions options, Picks picks) {
+std::shared_ptr<const Plan> plan_with(const ir::Spec& spec, const compiler::Target& target, PlanOptions options,
+                                      Picks picks) {
   options.picks = std::move(picks);
   return std::make_shared<const Plan>(make_plan(spec, target, options));
 }
@@ -48,10 +49,11 @@ bool uses_cudnn(const Plan& plan) {
 
 /// The untuned plan stands for the spec, and its kernels' keys for this version of the compiler.
 std::string tuning_key(const Context& context, const Plan& untuned, const PlanOptions& options) {
-  std::string text = str("tuning on ", context.card(), " ", static_cast<int>(options.route), " ", options.schedule, "\n",
-                         describe(untuned.graph), describe(untuned));
+  std::string text = str("tuning on ", context.card(), " ", static_cast<int>(options.route), " ", options.schedule,
+                         "\n", describe(untuned.graph), describe(untuned));
   for (const compiler::Step& step : untuned.steps) {
-    if (const auto* kernel = std::get_if<compiler::Kernel>(&step.work)) text += compilation_key(kernel->source, untuned.target);
+    if (const auto* kernel = std::get_if<compiler::Kernel>(&step.work))
+      text += compilation_key(kernel->source, untuned.target);
   }
   return compiler::hash_text(text);
 }
@@ -74,7 +76,8 @@ Picks from_text(llvm::StringRef text) {
 /// Improves one choice of the plan at a time, timing the whole pipeline.
 class Tuner {
  public:
-  Tuner(const Context& context, const ir::Spec& spec, PlanOptions options, std::function<void(const std::string&)> progress)
+  Tuner(const Context& context, const ir::Spec& spec, PlanOptions options,
+        std::function<void(const std::string&)> progress)
       : context_(context),
         spec_(spec),
         target_(context.target()),
@@ -149,7 +152,8 @@ class Tuner {
     }
   }
 
-  [[nodiscard]] std::vector<std::shared_ptr<const Plan>> compile_all(const std::string& key, const std::vector<std::string>& schedules) const {
+  [[nodiscard]] std::vector<std::shared_ptr<const Plan>> compile_all(const std::string& key,
+                                                                     const std::vector<std::string>& schedules) const {
     std::vector<std::shared_ptr<const Plan>> plans(schedules.size());
     parallel_for(std::ssize(plans), 1, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
@@ -194,7 +198,8 @@ std::vector<std::string> shortlist(const std::vector<Choice::Candidate>& candida
     const auto words = words_of(candidate.schedule);
     if (words[0] == llvm::StringRef(compiler::kCudnnSchedule)) ranked.emplace(0, candidate.schedule);
     if (candidate.seconds > kPromising * least) continue;
-    const auto differences = llvm::count_if(words, [&](llvm::StringRef word) { return !llvm::is_contained(leading, word); });
+    const auto differences =
+        llvm::count_if(words, [&](llvm::StringRef word) { return !llvm::is_contained(leading, word); });
     const double score = candidate.seconds * (leader.empty() ? 1 : 1 + 0.2 * static_cast<double>(differences));
     for (const llvm::StringRef word : words) {
       auto& best = best_of_word.try_emplace(word, score, &candidate.schedule).first->second;
@@ -216,7 +221,8 @@ std::unique_ptr<Executable> compile(const Context& context, const ir::Spec& spec
   const std::string key = tuning_key(context, *plan, planning);
   std::optional<std::string> picks = read_cache(key);
   // cuDNN is opened only where it matters: it is large.
-  const bool wants_cudnn = uses_cudnn(*plan) || (picks ? picks->find(compiler::kCudnnSchedule) != std::string::npos : options.tune);
+  const bool wants_cudnn =
+      uses_cudnn(*plan) || (picks ? picks->find(compiler::kCudnnSchedule) != std::string::npos : options.tune);
   if (options.backend == Backend::Auto && wants_cudnn && !has_cudnn()) {
     Options without = options;
     without.backend = Backend::Fused;

@@ -13,6 +13,7 @@ std::unique_ptr<Executable> compile(const Context& context, const ir::Spec& spec
 
 /// The next schedules to time. Each word that any promising candidate has gets its likeliest candidate, so that
 /// every choice is tried even where the cost model is wrong about it. With a `leader`, those nearest to it.
-std::vector<std::string> shortlist(const std::vector<compiler::Choice::Candidate>& candidates, const std::string& leader);
+std::vector<std::string> shortlist(const std::vector<compiler::Choice::Candidate>& candidates,
+                                   const std::string& leader);
 
 }  // namespace upfuse::runtime

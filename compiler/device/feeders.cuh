@@ -48,9 +48,12 @@ struct Feeders {
 
   static UPFUSE_INLINE Ring patch_ring(int worker) {
     return {shared_memory() + (K::weight_slots + worker * K::patch_slots) * 16,
-            shared_memory() + K::patches_at + worker * K::patch_slots * K::chunk_units * kUnitBytes, K::patch_slots, K::chunk_units * kUnitBytes};
+            shared_memory() + K::patches_at + worker * K::patch_slots * K::chunk_units * kUnitBytes, K::patch_slots,
+            K::chunk_units * kUnitBytes};
   }
-  static UPFUSE_INLINE Ring weight_ring() { return {shared_memory(), shared_memory() + K::weights_at, K::weight_slots, K::stage_bytes}; }
+  static UPFUSE_INLINE Ring weight_ring() {
+    return {shared_memory(), shared_memory() + K::weights_at, K::weight_slots, K::stage_bytes};
+  }
 
   static UPFUSE_INLINE i64 weights_of(int job) {
     return job / T::kPasses * K::channel_tile_bytes + K::pass_at(job % T::kPasses).weights_at;
@@ -197,7 +200,8 @@ struct Feeders {
 
   /// Loads `K::load_batch` units, as many as the registers hold, before it stores any: while the workers' stores fill
   /// the memory system, a load takes microseconds.
-  static UPFUSE_INLINE void load_chunks(const K& k, Ring& ring, const Source* sources, int group, int first_chunk, u32 thread) {
+  static UPFUSE_INLINE void load_chunks(const K& k, Ring& ring, const Source* sources, int group, int first_chunk,
+                                        u32 thread) {
     constexpr int kAll = K::load_chunks * kItems;
 #pragma unroll
     for (int first = 0; first < kAll; first += K::load_batch) {
@@ -214,7 +218,8 @@ struct Feeders {
       for (int i = first; i < smaller(first + K::load_batch, kAll); ++i) {
         const int item = i % kItems, unit = unit_of(thread, item);
         if (item == 0) ring.wait_freed();
-        store_shared(ring.data() + unit * kUnitBytes + row_of(thread, item / kUnitsPerRow) * 16, units[i - first], unit < K::chunk_units);
+        store_shared(ring.data() + unit * kUnitBytes + row_of(thread, item / kUnitsPerRow) * 16, units[i - first],
+                     unit < K::chunk_units);
         if (item < kItems - 1) continue;
         if constexpr (K::uses_wgmma) publish_shared();
         barrier_arrive(ring.filled(), true);

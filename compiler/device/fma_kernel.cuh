@@ -77,13 +77,14 @@ class FmaConvolution {
     constexpr Int3 pass = K::pass, kernel = K::kernel;
     constexpr int kInputs = K::mixes_groups ? T::kColumns : 1;
     constexpr i64 kTapWeights = i64(K::group_inputs) * K::tile_channels;
-    const float* const weights =
-        static_cast<const float*>(job_.k.weights()) + job_.channel_tile * kTapWeights * kernel.volume() + job_.lane() * T::kColumns;
+    const float* const weights = static_cast<const float*>(job_.k.weights()) +
+                                 job_.channel_tile * kTapWeights * kernel.volume() + job_.lane() * T::kColumns;
 #pragma unroll(K::group_inputs <= 4 ? 4 : 2)
     for (int channel = 0; channel < K::group_inputs; ++channel) {
       float x[K::rows][kInputs];
 #pragma unroll
-      for (int i = 0; i < K::rows * kInputs; ++i) x[i / kInputs][i % kInputs] = input(i / kInputs, offset, i % kInputs, channel);
+      for (int i = 0; i < K::rows * kInputs; ++i)
+        x[i / kInputs][i % kInputs] = input(i / kInputs, offset, i % kInputs, channel);
 #pragma unroll
       for (int phase = 0; phase < T::kPhases; ++phase) {
         const Int3 p = pass.point(phase);

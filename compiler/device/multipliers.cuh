@@ -15,7 +15,8 @@ template <class K>
 struct WarpMultiplier {
   /// This thread's share of the address of its patch rows.
   static UPFUSE_INLINE u32 patch_offset(int warp) {
-    return (warp / 4 * 32 * K::rows + warp % 4 * 16 + lane_index() % 16) * 16 + lane_index() / 16 * Feeders<K>::kUnitBytes;
+    return (warp / 4 * 32 * K::rows + warp % 4 * 16 + lane_index() % 16) * 16 +
+           lane_index() / 16 * Feeders<K>::kUnitBytes;
   }
 
   template <int First, int End>

@@ -29,15 +29,15 @@ UPFUSE_INLINE const T* anchored(const T* base) {
 UPFUSE_INLINE float as_float(u32 bits) { return __uint_as_float(bits); }
 UPFUSE_INLINE u32 as_bits(float value) { return __float_as_uint(value); }
 
-#define UPFUSE_UNARY(name, instruction)                \
-  UPFUSE_INLINE float name(float x) {                  \
-    asm(instruction " %0, %0;" : "+f"(x));             \
-    return x;                                          \
+#define UPFUSE_UNARY(name, instruction)    \
+  UPFUSE_INLINE float name(float x) {      \
+    asm(instruction " %0, %0;" : "+f"(x)); \
+    return x;                              \
   }
-#define UPFUSE_BINARY(name, instruction)               \
-  UPFUSE_INLINE float name(float x, float y) {         \
+#define UPFUSE_BINARY(name, instruction)                \
+  UPFUSE_INLINE float name(float x, float y) {          \
     asm(instruction " %0, %0, %1;" : "+f"(x) : "f"(y)); \
-    return x;                                          \
+    return x;                                           \
   }
 // Unlike fminf and fmaxf, these keep NaN.
 UPFUSE_BINARY(minimum, "min.NaN.f32")
@@ -92,7 +92,9 @@ UPFUSE_INLINE Words<Bytes> load_global(const void* address) {
   if constexpr (Bytes == 4) asm("ld.global.nc.L2::256B.b32 %0, [%1];" : "=r"(w[0]) : "l"(address));
   if constexpr (Bytes == 8) asm("ld.global.nc.L2::256B.v2.b32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(address));
   if constexpr (Bytes == 16) {
-    asm("ld.global.nc.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];" : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(address));
+    asm("ld.global.nc.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];"
+        : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
+        : "l"(address));
   }
   return data;
 }
@@ -113,19 +115,19 @@ UPFUSE_INLINE Words<Bytes> load_shared(u32 address) {
 
 // The condition is a predicate of the instruction: as a branch it would keep the arithmetic of neighbouring
 // stores from overlapping.
-#define UPFUSE_STORE(name, space, Address, constraint)                                                       \
-  template <int Bytes>                                                                                       \
-  UPFUSE_INLINE void name(Address address, Words<Bytes> data, bool condition = true) {                       \
-    const u32* w = data.word;                                                                                \
-    if constexpr (Bytes == 2) UPFUSE_STORE_AS(space ".u16 [%0], %2", constraint, "r"(w[0]));                 \
-    if constexpr (Bytes == 4) UPFUSE_STORE_AS(space ".b32 [%0], %2", constraint, "r"(w[0]));                 \
-    if constexpr (Bytes == 8) UPFUSE_STORE_AS(space ".v2.b32 [%0], {%2, %3}", constraint, "r"(w[0]), "r"(w[1])); \
-    if constexpr (Bytes == 16) {                                                                             \
+#define UPFUSE_STORE(name, space, Address, constraint)                                                                 \
+  template <int Bytes>                                                                                                 \
+  UPFUSE_INLINE void name(Address address, Words<Bytes> data, bool condition = true) {                                 \
+    const u32* w = data.word;                                                                                          \
+    if constexpr (Bytes == 2) UPFUSE_STORE_AS(space ".u16 [%0], %2", constraint, "r"(w[0]));                           \
+    if constexpr (Bytes == 4) UPFUSE_STORE_AS(space ".b32 [%0], %2", constraint, "r"(w[0]));                           \
+    if constexpr (Bytes == 8) UPFUSE_STORE_AS(space ".v2.b32 [%0], {%2, %3}", constraint, "r"(w[0]), "r"(w[1]));       \
+    if constexpr (Bytes == 16) {                                                                                       \
       UPFUSE_STORE_AS(space ".v4.b32 [%0], {%2, %3, %4, %5}", constraint, "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3])); \
-    }                                                                                                        \
+    }                                                                                                                  \
   }
-#define UPFUSE_STORE_AS(instruction, constraint, ...)                                                        \
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p st." instruction "; }" ::constraint(address),       \
+#define UPFUSE_STORE_AS(instruction, constraint, ...)                                                  \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p st." instruction "; }" ::constraint(address), \
                "r"(int(condition)), __VA_ARGS__)
 UPFUSE_STORE(store_global, "global", void*, "l")
 // Leaves the L2 cache first, which keeps the inputs there.
@@ -146,17 +148,20 @@ UPFUSE_INLINE float shuffle_xor(float value, int mask) { return __shfl_xor_sync(
 UPFUSE_INLINE void sync_warp() { __syncwarp(); }
 UPFUSE_INLINE void sync_block() { __syncthreads(); }
 /// A barrier among the `threads` threads that pass this `id`, from 1 to 15.
-UPFUSE_INLINE void sync_threads(int id, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
+UPFUSE_INLINE void sync_threads(int id, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
 
 // A barrier in shared memory completes a phase after `arrivals` arrivals, and starts the next.
 UPFUSE_INLINE void barrier_init(u32 barrier, int arrivals) {
   asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
 UPFUSE_INLINE void barrier_arrive(u32 barrier, bool condition) {
-  asm volatile("{ .reg .pred p; .reg .b64 state; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(
-                   barrier),
-               "r"(int(condition))
-               : "memory");
+  asm volatile(
+      "{ .reg .pred p; .reg .b64 state; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(
+          barrier),
+      "r"(int(condition))
+      : "memory");
 }
 /// Waits until the phase of this parity has completed.
 UPFUSE_INLINE void barrier_wait(u32 barrier, u32 parity) {
@@ -165,7 +170,8 @@ UPFUSE_INLINE void barrier_wait(u32 barrier, u32 parity) {
 #else
 #define UPFUSE_POLL "test_wait"
 #endif
-  asm volatile("{ .reg .pred p; again: mbarrier." UPFUSE_POLL ".parity.shared.b64 p, [%0], %1; @!p bra again; }" ::"r"(barrier),
+  asm volatile("{ .reg .pred p; again: mbarrier." UPFUSE_POLL
+               ".parity.shared.b64 p, [%0], %1; @!p bra again; }" ::"r"(barrier),
                "r"(parity)
                : "memory");
 #undef UPFUSE_POLL
@@ -214,10 +220,10 @@ UPFUSE_INLINE Words<4 * Count> load_matrices(u32 row) {
 /// d[16 x 8] += a[16 x 32 bytes] * b[32 bytes x 8].
 template <class T>
 UPFUSE_INLINE void warp_multiply(float* d, Words<16> a, u32 b0, u32 b1) {
-#define UPFUSE_MMA(shape, type)                                                                                  \
-  asm("mma.sync.aligned." shape ".row.col.f32." type "." type                                                    \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                     \
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                                           \
+#define UPFUSE_MMA(shape, type)                                              \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type                \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                       \
       : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "r"(b0), "r"(b1))
   if constexpr (is_same<T, float>) UPFUSE_MMA("m16n8k8", "tf32");
   if constexpr (is_same<T, float16>) UPFUSE_MMA("m16n8k16", "f16");

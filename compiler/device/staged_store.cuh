@@ -61,7 +61,9 @@ struct Round {
   }
 
  private:
-  UPFUSE_INLINE int line_start(int row, int line) const { return (row * kCell.h + kOrigin.h + row_phase + line) * size.w; }
+  UPFUSE_INLINE int line_start(int row, int line) const {
+    return (row * kCell.h + kOrigin.h + row_phase + line) * size.w;
+  }
 };
 
 /// `S` gives the staging's layout: `channels` at a time, in rows of `row_length` elements that hold up to `runs` runs.
@@ -74,7 +76,8 @@ class StagedStore {
   /// By the worker. It also copies the buffers out, unless it has `K::copiers` warps for that.
   template <class Value>
   UPFUSE_INLINE void store(const Value& value) {
-    for_each_round([&](const R& round, const Runs& runs, int first_phase) { store_round(round, runs, first_phase, value); });
+    for_each_round(
+        [&](const R& round, const Runs& runs, int first_phase) { store_round(round, runs, first_phase, value); });
   }
 
   /// By those warps.
@@ -171,10 +174,12 @@ class StagedStore {
       const u32 rows = ring.data() + job_.lane() * kRowBytes;
 #pragma unroll
       for (int i = 0; i < kColumns * K::rows * R::kLines; ++i) {
-        const int column = first / K::lanes + i / (K::rows * R::kLines), row = i / R::kLines % K::rows, line = i % R::kLines;
+        const int column = first / K::lanes + i / (K::rows * R::kLines), row = i / R::kLines % K::rows,
+                  line = i % R::kLines;
         const u32 channel = job_.lane() * K::channel_run % S::period + job_.channel_distance(column) % S::period;
         const u32 address = rows + (places[row][line] + skew(channel, begins[row][line])) * kSize;
-        stage_line(address + column % kColumns * K::lanes * kRowBytes, row, first_phase + line * kPass.w, column, value);
+        stage_line(address + column % kColumns * K::lanes * kRowBytes, row, first_phase + line * kPass.w, column,
+                   value);
       }
       if constexpr (K::copiers > 0) {
         sync_warp();
@@ -222,7 +227,8 @@ class StagedStore {
       const int start = skew(channel, run.begin), end = start + run.length;
       const bool is_head = lane % (2 * kVector) < kVector;
       const int place = (is_head ? 0 : end & -kVector) + lane % kVector;
-      const bool is_edge = index < S::runs && place >= start && place < end && (is_head ? start > 0 : start == 0 || end >= kVector);
+      const bool is_edge =
+          index < S::runs && place >= start && place < end && (is_head ? start > 0 : start == 0 || end >= kVector);
       copies.edges[strip] = is_edge ? run.begin + place - start : -1;
       copies.edge_slots[strip] = is_edge ? run.slot + place : 0;
     }
@@ -245,7 +251,8 @@ class StagedStore {
 #pragma unroll
     for (int i = 0; i < S::channels / kCopiers; ++i) {
       const int channel = first_channel + i * kCopiers + warp;
-      const bool exists = Tiling<K>::kChannelSpan % K::tile_channels == 0 || job_.first_channel + channel < job_.end_channel;
+      const bool exists =
+          Tiling<K>::kChannelSpan % K::tile_channels == 0 || job_.first_channel + channel < job_.end_channel;
       const Copies& own = copies[i % kAlignments];
       const u32 row = job_.worker.staging.data() + row_of(i * kCopiers + warp) * kRowBytes;
       T* const target = output_ + (plane_ + warp * channel_pixels_) + (first_channel + i * kCopiers) * channel_pixels_;
@@ -253,10 +260,12 @@ class StagedStore {
       Words<kSize> edges[kEdgeStrips + 1];
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip) {
-        vectors[strip] = load_shared<16>(row + smaller(int(lane), S::row_length / kVector - 1 - strip * 32) * 16 + strip * 512);
+        vectors[strip] =
+            load_shared<16>(row + smaller(int(lane), S::row_length / kVector - 1 - strip * 32) * 16 + strip * 512);
       }
 #pragma unroll
-      for (int strip = 0; strip < kEdgeStrips; ++strip) edges[strip] = load_shared<kSize>(row + own.edge_slots[strip] * kSize);
+      for (int strip = 0; strip < kEdgeStrips; ++strip)
+        edges[strip] = load_shared<kSize>(row + own.edge_slots[strip] * kSize);
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip) {
         store_words<K::streams_output>(target + own.vectors[strip], vectors[strip], exists && own.vectors[strip] >= 0);

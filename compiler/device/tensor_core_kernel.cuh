@@ -13,7 +13,10 @@ template <class K, class Multiplier>
 class TensorCoreWorker {
  public:
   UPFUSE_INLINE TensorCoreWorker(const K& k, int warp)
-      : k_(k), worker_{warp / K::warps, warp % K::warps, staging_ring<K>(warp / K::warps)}, patch_(F::patch_ring(worker_.index)), weights_(F::weight_ring()) {}
+      : k_(k),
+        worker_{warp / K::warps, warp % K::warps, staging_ring<K>(warp / K::warps)},
+        patch_(F::patch_ring(worker_.index)),
+        weights_(F::weight_ring()) {}
 
   UPFUSE_INLINE void run() {
     T::for_each_tile(k_, worker_.index, [&](Index tile) {
@@ -57,12 +60,15 @@ class TensorCoreWorker {
     }
     // Where there are registers to keep it in, the bias is added last, and nothing waits for its load.
     Accumulators<K> sums;
-    Sums::for_each([&](int row, int phase, int column) { sum_of(sums, row, phase, column) = K::adds_bias_last ? 0.0f : biases[column]; });
+    Sums::for_each([&](int row, int phase, int column) {
+      sum_of(sums, row, phase, column) = K::adds_bias_last ? 0.0f : biases[column];
+    });
     F::with_routine(index, [&](auto routine) { multiply<decltype(routine)::value>(sums, frees_patch); });
     if (K::workers > 1 && tile >= k_.tiles()) return;
     Sums result;
     result.for_each([&](int row, int phase, int column) {
-      result.values[row][phase][column] = sum_of(sums, row, phase, column) + (K::adds_bias_last ? biases[column] : -0.0f);
+      result.values[row][phase][column] =
+          sum_of(sums, row, phase, column) + (K::adds_bias_last ? biases[column] : -0.0f);
     });
     // Made again, so that it takes no registers during the multiplies.
     k_.epilogue(Job<K>(k_, worker_, tile, index), result);

@@ -57,7 +57,8 @@ struct Tiling {
     const Index start = first - plane * k.plane_cells();
     const Index row = (K::within_rows ? start : start + position) / k.pitch();
     const Int3 cells = k.cells();
-    return {int(plane / cells.d), {int(plane % cells.d), int(row), int(start + position - row * k.pitch())},
+    return {int(plane / cells.d),
+            {int(plane % cells.d), int(row), int(start + position - row * k.pitch())},
             plane < Index(k.batch()) * cells.d};
   }
 
@@ -154,7 +155,9 @@ struct Job {
 
   /// How far a thread's `column` lies from its first. Its channels come in runs of `K::channel_run`, which take
   /// turns among the lanes of a cell.
-  static UPFUSE_INLINE int channel_distance(u32 column) { return column / K::channel_run * K::lanes * K::channel_run + column % K::channel_run; }
+  static UPFUSE_INLINE int channel_distance(u32 column) {
+    return column / K::channel_run * K::lanes * K::channel_run + column % K::channel_run;
+  }
   UPFUSE_INLINE int channel(u32 column, int of_lane) const {
     return first_channel + of_lane * K::channel_run + channel_distance(column);
   }
@@ -191,8 +194,19 @@ struct Job {
     const int w = clip(pixel<L>(row, phase - w_lane).w, 0, limit.w - L::vector);
     const int c_step = L::channels && T::kChannelSpan % K::tile_channels == 0 ? channel_distance(column) : c_lane;
     const int n = cells[row].live ? cells[row].n : 0;
-    return {n, c + c_lane, clip(p.d, 0, limit.d - 1), clip(p.h, 0, limit.h - 1), w + w_lane, c_step,
-            c, c_lane, w, w_lane, row, phase, column};
+    return {n,
+            c + c_lane,
+            clip(p.d, 0, limit.d - 1),
+            clip(p.h, 0, limit.h - 1),
+            w + w_lane,
+            c_step,
+            c,
+            c_lane,
+            w,
+            w_lane,
+            row,
+            phase,
+            column};
   }
 };
 

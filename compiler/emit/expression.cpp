@@ -27,7 +27,8 @@ std::optional<Terms> without(Terms terms, const Span& span) {
     if (found == terms.end()) return {};
     terms.erase(found);
   }
-  const bool aligned = std::all_of(terms.begin(), terms.end(), [&](const auto& term) { return term.second.is_multiple_of(span.vector); });
+  const bool aligned = std::all_of(terms.begin(), terms.end(),
+                                   [&](const auto& term) { return term.second.is_multiple_of(span.vector); });
   return aligned && !span.terms.empty() ? std::optional(terms) : std::nullopt;
 }
 
@@ -58,7 +59,8 @@ std::string plus(const std::string& text, const Size& offset) {
 
 std::string Expression::value(NodeId id, const Place& place) {
   if (const auto held = held_.find(id); held != held_.end()) return held->second;
-  if (const std::optional<float> constant = writer_.builder().graph().constant_value(id)) return float_literal(*constant);
+  if (const std::optional<float> constant = writer_.builder().graph().constant_value(id))
+    return float_literal(*constant);
   const std::pair key(id, place);
   if (!known_.contains(key)) {
     const std::optional<BufferId> buffer = writer_.builder().find(id);
@@ -86,12 +88,15 @@ std::string Expression::load(BufferId id, const Place& place, const std::string&
     if (!rest || (span.vector == 1 && span.terms.size() == 1)) continue;
     rest->emplace_back(span.first, 1);
     const std::string first = address(pointer, *rest);
-    return define(name, span.vector > 1 ? str("load<", span.vector, ">(", first, ", ", span.lane, ")") : str("load(", first, ")"));
+    return define(name, span.vector > 1 ? str("load<", span.vector, ">(", first, ", ", span.lane, ")")
+                                        : str("load(", first, ")"));
   }
   return define(name, str("load(", address(pointer, terms), ")"));
 }
 
-std::string Expression::offset(const Buffer& buffer, const Place& place) const { return sum_of(terms_of(buffer, place)); }
+std::string Expression::offset(const Buffer& buffer, const Place& place) const {
+  return sum_of(terms_of(buffer, place));
+}
 
 std::string Expression::fresh_name(NodeId id) {
   const int earlier = names_used_[id]++;
@@ -144,9 +149,11 @@ std::string Expression::reindex(const Node& node, const Place& place) {
       wanted = coordinate(plus(axis.divisor == 1 ? wanted : str(wanted, " / ", axis.divisor), axis.offset));
     }
     if (axis.may_leave) {
-      if (reindex.boundary == Boundary::Constant) tests.push_back(str("within(", wanted, ", ", int_text(shape[i]), ")"));
+      if (reindex.boundary == Boundary::Constant)
+        tests.push_back(str("within(", wanted, ", ", int_text(shape[i]), ")"));
       const char* fold = reindex.boundary == Boundary::Reflect ? "reflect" : "clip";
-      wanted = coordinate(str(fold, "(", wanted, reindex.boundary == Boundary::Reflect ? ", " : ", 0, ", int_text(shape[i] - 1), ")"));
+      wanted = coordinate(
+          str(fold, "(", wanted, reindex.boundary == Boundary::Reflect ? ", " : ", 0, ", int_text(shape[i] - 1), ")"));
     }
     source.push_back(wanted);
   }
@@ -184,15 +191,17 @@ std::string Expression::pool(const Node& node, const Place& place, const std::st
     if (adaptive) {
       const std::string outputs = int_text(node.shape[axis]);
       starts.push_back(coordinate(str("int(i64(", place[axis], ") * ", size, " / ", outputs, ")")));
-      counts.push_back(coordinate(str("int(ceil_div(i64(", place[axis], " + 1) * ", size, ", ", outputs, ")) - ", starts[i])));
+      counts.push_back(
+          coordinate(str("int(ceil_div(i64(", place[axis], " + 1) * ", size, ", ", outputs, ")) - ", starts[i])));
       divisors.push_back(counts[i]);
       continue;
     }
     starts.push_back(coordinate(plus(str(place[axis], " * ", pool.stride[i]), -pool.padding[i])));
     counts.push_back(str(pool.kernel[i]));
-    divisors.push_back(pool.count_include_pad
-                           ? str("smaller(", counts[i], ", ", int_text(shape[axis] + pool.padding[i]), " - ", starts[i], ")")
-                           : str("smaller(", starts[i], " + ", counts[i], ", ", size, ") - larger(", starts[i], ", 0)"));
+    divisors.push_back(
+        pool.count_include_pad
+            ? str("smaller(", counts[i], ", ", int_text(shape[axis] + pool.padding[i]), " - ", starts[i], ")")
+            : str("smaller(", starts[i], " + ", counts[i], ", ", size, ") - larger(", starts[i], ", 0)"));
   }
   code_.line(pool.kind == PoolOp::Max ? "Max " : "Sum ", name, "_window;");
   const auto outside = known_;
@@ -203,9 +212,11 @@ std::string Expression::pool(const Node& node, const Place& place, const std::st
     const std::string k = str("i", coordinates_used_++);
     code_.line(!adaptive && product(pool.kernel) <= kMostUnrolled ? "#pragma unroll" : "#pragma unroll 1");
     code_.open("for (int ", k, " = 0; ", k, " < ", counts[i], "; ++", k, ")");
-    source[axis] = coordinate(str(starts[i], " + ", k, adaptive || pool.dilation[i] == 1 ? "" : str(" * ", pool.dilation[i])));
+    source[axis] =
+        coordinate(str(starts[i], " + ", k, adaptive || pool.dilation[i] == 1 ? "" : str(" * ", pool.dilation[i])));
     if (adaptive) continue;
-    const Size spare = shape[axis] - 1 - (node.shape[axis] - 1) * pool.stride[i] - (pool.kernel[i] - 1) * pool.dilation[i];
+    const Size spare =
+        shape[axis] - 1 - (node.shape[axis] - 1) * pool.stride[i] - (pool.kernel[i] - 1) * pool.dilation[i];
     if (pool.padding[i] == 0 && spare.is_fixed() && spare.hint() >= 0) continue;
     tests.push_back(str("within(", source[axis], ", ", int_text(shape[axis]), ")"));
     source[axis] = coordinate(str("clip(", source[axis], ", 0, ", int_text(shape[axis] - 1), ")"));
@@ -225,12 +236,14 @@ const char* reducer_type(Reducer reducer) {
 
 int64_t state_floats(Reducer reducer) { return reducer == Reducer::Moments ? 4 : reducer == Reducer::ExpSum ? 2 : 1; }
 
-void decode_index(Code& code, const std::vector<Loop>& loops, const Span& index, const std::string& prefix, Place& place) {
+void decode_index(Code& code, const std::vector<Loop>& loops, const Span& index, const std::string& prefix,
+                  Place& place) {
   Size stride = 1;
   for (size_t i = loops.size(); i-- > 0;) {
     const Loop& loop = loops[i];
     // Without the lane where it cannot matter, so that the compiler shares the division among the lanes.
-    std::string text = stride.is_multiple_of(index.vector) ? index.first : str("(", index.first, " + ", index.lane, ")");
+    std::string text =
+        stride.is_multiple_of(index.vector) ? index.first : str("(", index.first, " + ", index.lane, ")");
     if (stride != 1) text += str(" / Index(", stride.text(), ")");
     if (i > 0) text += str(" % Index(", loop.size.text(), ")");
     const std::string name = str(prefix, loop.axis);

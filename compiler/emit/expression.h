@@ -79,6 +79,7 @@ struct Loop {
 
 /// Declares the coordinates that the flat index `first + lane` stands for, and adds them to `place`.
 /// `loops` run from slow to fast, and `lane` is below `vector`.
-void decode_index(Code& code, const std::vector<Loop>& loops, const Span& index, const std::string& prefix, Place& place);
+void decode_index(Code& code, const std::vector<Loop>& loops, const Span& index, const std::string& prefix,
+                  Place& place);
 
 }  // namespace upfuse::compiler

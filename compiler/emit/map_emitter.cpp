@@ -8,7 +8,8 @@ namespace {
 constexpr int64_t kThreads = 256;
 
 /// The buffers that are read only at the element being written, and are laid out like the target.
-std::vector<BufferId> read_in_place(const PlanBuilder& builder, const Expression& expression, const Buffer& target, const Place& place) {
+std::vector<BufferId> read_in_place(const PlanBuilder& builder, const Expression& expression, const Buffer& target,
+                                    const Place& place) {
   std::map<BufferId, bool> in_place;
   for (const Expression::Load& load : expression.loads()) {
     const Buffer& source = builder.buffer(load.buffer);

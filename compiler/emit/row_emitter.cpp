@@ -16,7 +16,8 @@ class RowEmitter {
   RowEmitter(PlanBuilder& builder, const Group& group, std::optional<BufferId> partials)
       : builder_(builder), graph_(builder.graph()), group_(group), partials_(partials), writer_(builder) {
     const Node& anchor = graph_[group.anchor];
-    const std::vector<BufferId> sources = partials ? std::vector{*partials} : builder.sources_of(anchor.operands).buffers;
+    const std::vector<BufferId> sources =
+        partials ? std::vector{*partials} : builder.sources_of(anchor.operands).buffers;
     shape_ = partials ? builder.buffer(*partials).shape : graph_[anchor.operands[0]].shape;
     layout_ = sources.empty() ? Layout::Contiguous : builder.buffer(sources[0]).layout;
     Size run = 1;
@@ -84,7 +85,8 @@ class RowEmitter {
     for (const BufferId target : targets) {
       const Buffer buffer = builder_.buffer(target);
       if (group_.members.at(buffer.node).reduced) {
-        code.line("row.store_result(", writer_.write(target), " + ", per_row.offset(buffer, result_place()), ", ", held_.at(buffer.node), ");");
+        code.line("row.store_result(", writer_.write(target), " + ", per_row.offset(buffer, result_place()), ", ",
+                  held_.at(buffer.node), ");");
         continue;
       }
       const bool same_order = strides_of(buffer.shape, buffer.layout) == strides_of(shape_, layout_);
@@ -102,8 +104,11 @@ class RowEmitter {
   void begin() {
     Code& code = writer_.code();
     code.line("using Index = ", builder_.index_type(max(problem_.rows, problem_.length)), ";");
-    writer_.constants("int", {{"threads", str(schedule_.threads)}, {"lanes", str(schedule_.lanes)}, {"vector", str(schedule_.vector)},
-                              {"parts", str(schedule_.parts)}, {"steps", str(schedule_.steps)}});
+    writer_.constants("int", {{"threads", str(schedule_.threads)},
+                              {"lanes", str(schedule_.lanes)},
+                              {"vector", str(schedule_.vector)},
+                              {"parts", str(schedule_.parts)},
+                              {"steps", str(schedule_.steps)}});
     writer_.constants("bool", {{"rows_adjoin", schedule_.rows_adjoin ? "true" : "false"}});
     writer_.size_function("Index", "rows", problem_.rows.text());
     writer_.size_function("Index", "length", problem_.length.text());
@@ -118,10 +123,12 @@ class RowEmitter {
     writer_.code().close();
     const Size blocks = ceil_div(problem_.rows, schedule_.threads / schedule_.lanes) * schedule_.parts;
     const int64_t shared_bytes = schedule_.lanes > 1 ? schedule_.threads * 16 : 0;
-    Step& step = writer_.finish({"rows", {"row_kernel.cuh"}, "k.run();"}, {"", "", blocks, schedule_.threads, shared_bytes},
-                                {computed_.begin(), computed_.end()});
-    step.notes.push_back(str(problem_.rows, " rows of ", problem_.length, partials_ ? " partial results" : " elements", ", ",
-                             schedule_.lanes, " threads to a row", splits() ? str(" in each of ", schedule_.parts, " parts") : ""));
+    Step& step =
+        writer_.finish({"rows", {"row_kernel.cuh"}, "k.run();"}, {"", "", blocks, schedule_.threads, shared_bytes},
+                       {computed_.begin(), computed_.end()});
+    step.notes.push_back(str(problem_.rows, " rows of ", problem_.length, partials_ ? " partial results" : " elements",
+                             ", ", schedule_.lanes, " threads to a row",
+                             splits() ? str(" in each of ", schedule_.parts, " parts") : ""));
   }
 
   [[nodiscard]] Place result_place() const {
@@ -157,7 +164,8 @@ class RowEmitter {
     writer_.code().open("const ", type, " ", known->second, " = row.reduce<", type, ">([&](Index first, int lane)");
     return_element([&](Expression& expression, const Place& place) {
       if (!partials_) return expression.value(node.operands[0], place);
-      return str("load_partial<", type, ">(", writer_.read(*partials_), ", ", expression.offset(builder_.buffer(*partials_), place), ")");
+      return str("load_partial<", type, ">(", writer_.read(*partials_), ", ",
+                 expression.offset(builder_.buffer(*partials_), place), ")");
     });
     return known->second;
   }

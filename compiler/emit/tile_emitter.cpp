@@ -52,15 +52,21 @@ class TileEmitter {
     const int64_t blocks = schedule_.blocks_per_sm;
     switch (schedule_.engine) {
       case Engine::Wgmma:
-        return {"conv_wgmma", {"tensor_core_kernel.cuh", "wgmma_shapes.cuh"}, "run_tensor_core_kernel<WarpgroupMultiplier>(k);", blocks};
-      case Engine::Mma: return {"conv_mma", {"tensor_core_kernel.cuh"}, "run_tensor_core_kernel<WarpMultiplier>(k);", blocks};
+        return {"conv_wgmma",
+                {"tensor_core_kernel.cuh", "wgmma_shapes.cuh"},
+                "run_tensor_core_kernel<WarpgroupMultiplier>(k);",
+                blocks};
+      case Engine::Mma:
+        return {"conv_mma", {"tensor_core_kernel.cuh"}, "run_tensor_core_kernel<WarpMultiplier>(k);", blocks};
       case Engine::Fma: return {"conv_fma", {"fma_kernel.cuh"}, "run_fma_kernel(k);", blocks};
       case Engine::Load: break;
     }
     return {"tile", {"load_kernel.cuh"}, "run_load_kernel(k);", blocks};
   }
 
-  [[nodiscard]] int64_t vector_of(const Level& level) const { return vector_along_w(kernel_.problem, schedule_.cells, level.pool); }
+  [[nodiscard]] int64_t vector_of(const Level& level) const {
+    return vector_along_w(kernel_.problem, schedule_.cells, level.pool);
+  }
   [[nodiscard]] static Span channel_span(int64_t vector) { return {{{"at.c", 1}}, "at.c_first", "at.c_lane", vector}; }
   [[nodiscard]] std::vector<Span> spans_of(const Level& level) const {
     return {channel_span(schedule_.channel_run), {{{"at.w", 1}}, "at.w_first", "at.w_lane", vector_of(level)}};
@@ -74,8 +80,8 @@ class TileEmitter {
     for (const auto& [id, level] : group_.members) {
       if (std::count(levels_.begin(), levels_.end(), level) > 0) continue;
       levels_.push_back(level);
-      code_.line("using ", level_name(id), " = Level<Int3", braced(level.pool), ", ", level.reduced ? "false" : "true", ", ",
-                 vector_of(level), ">;");
+      code_.line("using ", level_name(id), " = Level<Int3", braced(level.pool), ", ", level.reduced ? "false" : "true",
+                 ", ", vector_of(level), ">;");
     }
   }
 
@@ -95,7 +101,8 @@ class TileEmitter {
 
     std::vector<Span> spans;
     if (schedule_.uses_tensor_cores()) spans.push_back(channel_span(problem.input_vector));
-    if (schedule_.mixes_groups && problem.group_inputs * problem.group_outputs == 1) spans.push_back(channel_span(schedule_.channel_run));
+    if (schedule_.mixes_groups && problem.group_inputs * problem.group_outputs == 1)
+      spans.push_back(channel_span(schedule_.channel_run));
     Expression input(writer_, spans);
     code_.open("UPFUSE_INLINE float input(const Spot& at) const");
     return_value(input, conv.operands[Convolution::Input]);
@@ -135,9 +142,11 @@ class TileEmitter {
     const NodeId computed = node.as<Pointwise>() != nullptr ? id : node.operands[0];
     std::string call = str("compute<", level_name(id), ">");
     if (const auto* reduce = node.as<Reduce>()) {
-      call = str("reduce_channels<", reducer_type(reduce->reducer), ", ", level_name(computed), ", ", level_name(id), ">");
+      call =
+          str("reduce_channels<", reducer_type(reduce->reducer), ", ", level_name(computed), ", ", level_name(id), ">");
     } else if (const auto* window = node.as<Window>()) {
-      call = str("pool<", window->pool.kind == PoolOp::Max ? "Max" : "Sum", ", ", level_name(computed), ", ", level_name(id), ">");
+      call = str("pool<", window->pool.kind == PoolOp::Max ? "Max" : "Sum", ", ", level_name(computed), ", ",
+                 level_name(id), ">");
     }
     code_.open("const auto f", id, " = ", call, "(job, [&](const Spot& at)");
     Expression expression(writer_, spans_of(group_.members.at(computed)), held_);
@@ -156,8 +165,8 @@ class TileEmitter {
       const Buffer buffer = builder_.buffer(target);
       const bool staged = target == kernel_.targets.front() && schedule_.staging.channels > 0;
       const char* how = staged ? "Staging" : buffer.layout == Layout::ChannelsLast ? "true" : "false";
-      code_.open(staged ? "store_staged<" : "store_direct<", level_name(buffer.node), ", ", how, ">(job, ", writer_.write(target),
-                 ", [&](const Spot& at)");
+      code_.open(staged ? "store_staged<" : "store_direct<", level_name(buffer.node), ", ", how, ">(job, ",
+                 writer_.write(target), ", [&](const Spot& at)");
       Expression expression(writer_, spans_of(group_.members.at(buffer.node)), held_);
       return_value(expression, buffer.node, ");");
     }

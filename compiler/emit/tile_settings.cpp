@@ -5,7 +5,9 @@ namespace {
 
 const char* word(bool flag) { return flag ? "true" : "false"; }
 
-std::string braced_sizes(const Extents& sizes) { return braced(std::array{int_text(sizes[0]), int_text(sizes[1]), int_text(sizes[2])}); }
+std::string braced_sizes(const Extents& sizes) {
+  return braced(std::array{int_text(sizes[0]), int_text(sizes[1]), int_text(sizes[2])});
+}
 
 void write_table(Code& code, const std::string& declaration, const std::vector<std::string>& entries) {
   constexpr size_t kPerLine = 5;
@@ -26,13 +28,17 @@ void write_geometry(KernelWriter& w, const TileProblem& problem, const TileSched
   Code& code = w.code();
   // A small output should stay in the L2 cache for its reader.
   constexpr double kLargeOutput = 1 << 25;
-  const bool streams = problem.convolves && problem.stores.front().layout == Layout::Contiguous && problem.output_elements() > kLargeOutput;
+  const bool streams = problem.convolves && problem.stores.front().layout == Layout::Contiguous &&
+                       problem.output_elements() > kLargeOutput;
   code.line("// Geometry: see tile.cuh.");
   // Idle workers count a little past the last tile.
   code.line("using Index = ", w.builder().index_type((tiles.count + 4096) * tiles.size), ";");
-  w.constants("int", {{"groups", str(problem.groups)}, {"group_inputs", str(problem.group_inputs)},
+  w.constants("int", {{"groups", str(problem.groups)},
+                      {"group_inputs", str(problem.group_inputs)},
                       {"group_outputs", str(problem.group_outputs)}});
-  w.constants("Int3", {{"cell", braced(cells.cell)}, {"origin", braced(cells.origin)}, {"step", braced(cells.step)},
+  w.constants("Int3", {{"cell", braced(cells.cell)},
+                       {"origin", braced(cells.origin)},
+                       {"step", braced(cells.step)},
                        {"pass", braced(cells.pass)}});
   w.size_function("int", "batch", int_text(problem.batch));
   w.size_function("Int3", "input_size", braced_sizes(problem.input));
@@ -43,16 +49,26 @@ void write_geometry(KernelWriter& w, const TileProblem& problem, const TileSched
   w.size_function("Index", "tiles", tiles.count.text());
   code.line();
   code.line("// Schedule.");
-  w.constants("int", {{"threads", str(s.threads())}, {"workers", str(s.workers)}, {"warps", str(s.warps)}, {"rows", str(s.rows)},
+  w.constants("int", {{"threads", str(s.threads())},
+                      {"workers", str(s.workers)},
+                      {"warps", str(s.warps)},
+                      {"rows", str(s.rows)},
                       {"lanes", str(s.lanes)}});
-  w.constants("int", {{"tile_channels", str(s.tile_channels)}, {"channel_run", str(s.channel_run)}, {"slices", str(s.slices)}});
-  w.constants("bool", {{"spans_planes", word(tiles.span_planes)}, {"within_rows", word(tiles.mode == RowMode::Whole)},
-                       {"mixes_groups", word(s.mixes_groups)}, {"streams_output", word(streams)}});
-  w.constants("int", {{"staging_at", str(s.staging_at)}, {"staging_buffers", str(s.staging.buffers)},
-                      {"staging_bytes", str(s.staging.buffer_bytes)}, {"copiers", str(s.staging.copiers)}});
+  w.constants(
+      "int", {{"tile_channels", str(s.tile_channels)}, {"channel_run", str(s.channel_run)}, {"slices", str(s.slices)}});
+  w.constants("bool", {{"spans_planes", word(tiles.span_planes)},
+                       {"within_rows", word(tiles.mode == RowMode::Whole)},
+                       {"mixes_groups", word(s.mixes_groups)},
+                       {"streams_output", word(streams)}});
+  w.constants("int", {{"staging_at", str(s.staging_at)},
+                      {"staging_buffers", str(s.staging.buffers)},
+                      {"staging_bytes", str(s.staging.buffer_bytes)},
+                      {"copiers", str(s.staging.copiers)}});
   if (s.staging.channels == 0) return;
   code.open("struct Staging");
-  w.constants("int", {{"channels", str(s.staging.channels)}, {"runs", str(s.staging.runs)}, {"row_length", str(s.staging.row_length)},
+  w.constants("int", {{"channels", str(s.staging.channels)},
+                      {"runs", str(s.staging.runs)},
+                      {"row_length", str(s.staging.row_length)},
                       {"period", str(s.staging.period)}});
   w.constants("int", {{"strips", str(s.staging.strips)}, {"edge_strips", str(s.staging.edge_strips)}});
   w.constants("bool", {{"aligned", word(s.staging.aligned)}});
@@ -65,7 +81,8 @@ void write_taps(KernelWriter& w, const TileProblem& problem, const TileSchedule&
   };
   w.code().line();
   w.code().line("// Taps: see fma_kernel.cuh.");
-  w.constants("Int3", {{"kernel", each(&ir::ConvAxis::kernel)}, {"dilation", each(&ir::ConvAxis::dilation)},
+  w.constants("Int3", {{"kernel", each(&ir::ConvAxis::kernel)},
+                       {"dilation", each(&ir::ConvAxis::dilation)},
                        {"shift", each(&ir::ConvAxis::shift)}});
   w.constants("Int3", {{"up", each(&ir::ConvAxis::up)}, {"down", each(&ir::ConvAxis::down)}});
   w.constants("Int3", {{"first_offset", braced(s.cells.first_offset)}, {"last_offset", braced(s.cells.last_offset)}});
@@ -119,15 +136,26 @@ void write_feeding(KernelWriter& w, const TileProblem& problem, const TileSchedu
   code.line();
   code.line("// Operands: see feeders.cuh.");
   code.line("using Operand = ", device_type(problem.dtype), ";");
-  w.constants("int", {{"chunk_units", str(f.chunk_units)}, {"patch_rows", str(s.tiles->patch_rows)},
-                      {"patch_pitch", str(f.patch_pitch)}, {"patch_slots", str(f.patch_slots)}, {"patches_at", str(f.patches_at)}});
-  w.constants("int", {{"weight_slots", str(f.weight_slots)}, {"stage_bytes", str(f.stage_bytes)}, {"weights_at", str(f.weights_at)}});
-  w.constants("int", {{"loader_warps", str(f.loader_warps)}, {"load_chunks", str(f.load_chunks)}, {"load_batch", str(f.load_batch)}, {"input_vector", str(problem.input_vector)}});
+  w.constants("int", {{"chunk_units", str(f.chunk_units)},
+                      {"patch_rows", str(s.tiles->patch_rows)},
+                      {"patch_pitch", str(f.patch_pitch)},
+                      {"patch_slots", str(f.patch_slots)},
+                      {"patches_at", str(f.patches_at)}});
+  w.constants(
+      "int",
+      {{"weight_slots", str(f.weight_slots)}, {"stage_bytes", str(f.stage_bytes)}, {"weights_at", str(f.weights_at)}});
+  w.constants("int", {{"loader_warps", str(f.loader_warps)},
+                      {"load_chunks", str(f.load_chunks)},
+                      {"load_batch", str(f.load_batch)},
+                      {"input_vector", str(problem.input_vector)}});
   w.constants("int", {{"worker_registers", str(f.worker_registers)}, {"feeder_registers", str(f.feeder_registers)}});
-  w.constants("bool", {{"uses_wgmma", word(s.engine == Engine::Wgmma)}, {"keeps_patch", word(f.keeps_patch)},
-                       {"adds_bias_last", word(s.engine == Engine::Wgmma && s.spare_registers() >= s.columns() + 24)}, {"bulk_weights", word(f.weights == Feeding::Bulk)}});
+  w.constants("bool", {{"uses_wgmma", word(s.engine == Engine::Wgmma)},
+                       {"keeps_patch", word(f.keeps_patch)},
+                       {"adds_bias_last", word(s.engine == Engine::Wgmma && s.spare_registers() >= s.columns() + 24)},
+                       {"bulk_weights", word(f.weights == Feeding::Bulk)}});
   std::vector<std::string> segments;
-  for (const Tiles::Segment& segment : s.tiles->segments) segments.push_back(str("{", segment.first, ", ", braced(segment.offset), "}"));
+  for (const Tiles::Segment& segment : s.tiles->segments)
+    segments.push_back(str("{", segment.first, ", ", braced(segment.offset), "}"));
   write_table(code, "static constexpr Segment segments", segments);
   write_products(w, s);
 }
@@ -155,10 +183,16 @@ BufferId add_packed_weights(PlanBuilder& builder, ir::NodeId conv, const TilePro
         tap += product.slots;
       }
     }
-    per_channel = s.passes->total_slots * packing.chunks * packing.chunk_units * 16 / static_cast<int64_t>(size_of(problem.dtype));
+    per_channel = s.passes->total_slots * packing.chunks * packing.chunk_units * 16 /
+                  static_cast<int64_t>(size_of(problem.dtype));
   }
-  return builder.add({Buffer::Constant, 0, conv, {s.channel_tiles * s.tile_channels * per_channel},
-                      s.uses_tensor_cores() ? problem.dtype : DType::Float32, Layout::Contiguous, packing});
+  return builder.add({Buffer::Constant,
+                      0,
+                      conv,
+                      {s.channel_tiles * s.tile_channels * per_channel},
+                      s.uses_tensor_cores() ? problem.dtype : DType::Float32,
+                      Layout::Contiguous,
+                      packing});
 }
 
 }  // namespace upfuse::compiler

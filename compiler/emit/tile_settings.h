@@ -9,7 +9,8 @@ namespace upfuse::compiler {
 void write_tile_settings(KernelWriter& writer, const TileProblem& problem, const TileSchedule& schedule);
 
 /// Adds the buffer for the weights of `conv`, packed for the schedule.
-BufferId add_packed_weights(PlanBuilder& builder, ir::NodeId conv, const TileProblem& problem, const TileSchedule& schedule);
+BufferId add_packed_weights(PlanBuilder& builder, ir::NodeId conv, const TileProblem& problem,
+                            const TileSchedule& schedule);
 
 template <class Three>
 std::string braced(const Three& values) {

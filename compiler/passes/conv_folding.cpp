@@ -20,9 +20,10 @@ std::optional<ConvAndFactor> conv_and_factor(const Match& match, bool commutes) 
   for (int side = 0; side < (commutes ? 2 : 1); ++side) {
     const Node conv = match.operand(side);
     const Node factor = match.operand(1 - side);
-    bool fits = conv.as<Convolution>() != nullptr && match.owns[side] && factor.known_at_bind &&
-                conv.shape == match.node.shape;
-    for (int axis = 0; axis < conv.rank(); ++axis) fits &= axis == 1 || is_constant_along(factor.shape, conv.rank(), axis);
+    bool fits =
+        conv.as<Convolution>() != nullptr && match.owns[side] && factor.known_at_bind && conv.shape == match.node.shape;
+    for (int axis = 0; axis < conv.rank(); ++axis)
+      fits &= axis == 1 || is_constant_along(factor.shape, conv.rank(), axis);
     if (fits) return ConvAndFactor{conv, match.node.operands[1 - side]};
   }
   return {};
@@ -42,7 +43,8 @@ ConvAxis pooled_axis(const ConvAxis& axis, int64_t window, int64_t stride) {
     for (int64_t k = 0; k < axis.kernel; ++k) {
       std::vector<float>& shares = pooled.mix[(axis.dilation * k - axis.down * j - lowest) / spacing];
       for (int64_t tap = 0; tap < stored; ++tap) {
-        shares[tap] += (axis.mix.empty() ? static_cast<float>(tap == k) : axis.mix[k][tap]) / static_cast<float>(window);
+        shares[tap] +=
+            (axis.mix.empty() ? static_cast<float>(tap == k) : axis.mix[k][tap]) / static_cast<float>(window);
       }
     }
   }

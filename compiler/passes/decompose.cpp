@@ -15,7 +15,8 @@ class Decomposer {
   Graph run() {
     for (ValueId id = 0; id < std::ssize(nodes_); ++id) {
       const Value& value = spec_.values[id];
-      if (value.role != Value::Result) nodes_[id] = g_.add({Argument{id, value.role == Value::Weight}, {}, value.shape});
+      if (value.role != Value::Result)
+        nodes_[id] = g_.add({Argument{id, value.role == Value::Weight}, {}, value.shape});
     }
     for (const Op& op : spec_.ops) {
       const Shape& shape = spec_.values[op.result].shape;
@@ -95,7 +96,8 @@ class Decomposer {
     const NodeId peak = g_.reduce(x, {one_pass ? Reducer::ExpSum : Reducer::Max, op.axes});
     const NodeId shifted = g_.apply("sub", {x, peak});
     const NodeId terms = g_.apply("exp_term", {shifted});
-    const NodeId sum = one_pass ? g_.reduce(x, {Reducer::ExpSum, op.axes, 1, 1}) : g_.reduce(terms, {Reducer::Sum, op.axes});
+    const NodeId sum =
+        one_pass ? g_.reduce(x, {Reducer::ExpSum, op.axes, 1, 1}) : g_.reduce(terms, {Reducer::Sum, op.axes});
     return op.log ? g_.apply("sub", {shifted, g_.apply("log", {sum})})
                   : g_.apply("mul", {terms, g_.apply("reciprocal", {sum})});
   }
@@ -107,7 +109,9 @@ class Decomposer {
   }
 
   NodeId lower(const ReduceOp& op, NodeId x, const Shape& shape) {
-    const Reducer reducer = op.kind == ReduceOp::Max ? Reducer::Max : op.kind == ReduceOp::Min ? Reducer::Min : Reducer::Sum;
+    const Reducer reducer = op.kind == ReduceOp::Max   ? Reducer::Max
+                            : op.kind == ReduceOp::Min ? Reducer::Min
+                                                       : Reducer::Sum;
     const NodeId kept = op.kind == ReduceOp::Mean        ? mean(x, op.axes)
                         : op.kind == ReduceOp::LogSumExp ? log_sum_exp(x, op.axes)
                                                          : g_.reduce(x, {reducer, op.axes});

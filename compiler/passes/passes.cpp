@@ -86,7 +86,8 @@ OptimisedGraph optimise(const ir::Spec& spec, const PassOptions& options) {
   for (int round = 0; changed && round < kMaxRounds; ++round) {
     changed = false;
     for (const Pass& pass : kPasses) {
-      if ((pass.kind != Pass::Always && !options.rewrites) || (pass.kind == Pass::Reshaping && options.for_cudnn)) continue;
+      if ((pass.kind != Pass::Always && !options.rewrites) || (pass.kind == Pass::Reshaping && options.for_cudnn))
+        continue;
       if (!rewrite(graph, spec.dtype, pass.rule)) continue;
       ir::verify(graph);
       changed = true;

@@ -22,7 +22,8 @@ PlanBuilder::PlanBuilder(const Spec& spec, Plan& plan)
     const auto continues = [&](NodeId operand) {
       return is_statistic_[operand] && elements(g[operand].shape).hint() >= elements(node.shape).hint();
     };
-    is_statistic_[id] = node.as<Reduce>() != nullptr || std::any_of(node.operands.begin(), node.operands.end(), continues);
+    is_statistic_[id] =
+        node.as<Reduce>() != nullptr || std::any_of(node.operands.begin(), node.operands.end(), continues);
   }
   for (NodeId id = g.size(); id-- > 0;) {
     const auto* conv = g[id].as<Convolution>();
@@ -52,7 +53,9 @@ BufferId PlanBuilder::destination_of(NodeId node) {
               feeds_convolution_[node] ? Layout::ChannelsLast : spec_.layout});
 }
 
-const Buffer* PlanBuilder::kept(NodeId node) const { return kept_in_.contains(node) ? &buffer(kept_in_.at(node)) : nullptr; }
+const Buffer* PlanBuilder::kept(NodeId node) const {
+  return kept_in_.contains(node) ? &buffer(kept_in_.at(node)) : nullptr;
+}
 
 std::optional<BufferId> PlanBuilder::find(NodeId node) {
   if (kept(node) == nullptr && graph()[node].known_at_bind) {
@@ -85,8 +88,9 @@ std::string PlanBuilder::index_type(const Size& count) {
   constexpr int64_t kNarrow = int64_t{1} << 31;
   if (count.hint() >= (count.is_fixed() ? kNarrow : kNarrow / 4)) return "u64";
   if (!count.is_fixed()) {
-    plan_.constraints.push_back({kNarrow - count, "the kernels count in 32 bits, which these sizes exceed; "
-                                                  "give dims larger sizes to tune for"});
+    plan_.constraints.push_back({kNarrow - count,
+                                 "the kernels count in 32 bits, which these sizes exceed; "
+                                 "give dims larger sizes to tune for"});
   }
   return "u32";
 }

@@ -32,7 +32,8 @@ class PlanBuilder {
     std::vector<BufferId> buffers;
     double cost = 0;
   };
-  [[nodiscard]] Sources sources_of(const std::vector<ir::NodeId>& nodes, const std::vector<ir::NodeId>& given = {}) const;
+  [[nodiscard]] Sources sources_of(const std::vector<ir::NodeId>& nodes,
+                                   const std::vector<ir::NodeId>& given = {}) const;
 
   /// The type of an index up to `count`. With dims, a narrow one becomes a constraint.
   std::string index_type(const Size& count);

@@ -15,7 +15,8 @@ using namespace ir;
 
 class Evaluator {
  public:
-  Evaluator(const Spec& spec, const Graph& graph, const Tensors& weights) : spec_(spec), graph_(graph), weights_(weights) {}
+  Evaluator(const Spec& spec, const Graph& graph, const Tensors& weights)
+      : spec_(spec), graph_(graph), weights_(weights) {}
 
   const Tensor& operator()(NodeId id) {
     if (const auto known = values_.find(id); known != values_.end()) return known->second;
@@ -32,7 +33,8 @@ class Evaluator {
     }
     std::vector<const Tensor*> operands;
     for (const NodeId operand : node.operands) operands.push_back(&(*this)(operand));
-    if (const auto* pointwise = node.as<Pointwise>()) return reference::apply(*pointwise->function, operands, hints(node.shape));
+    if (const auto* pointwise = node.as<Pointwise>())
+      return reference::apply(*pointwise->function, operands, hints(node.shape));
     const Reindex& reindex = std::get<Reindex>(node.detail);
     const Tensor& x = *operands[0];
     return tabulate(hints(node.shape), [&](const Ints& index) {
@@ -91,11 +93,13 @@ class Filters {
   [[nodiscard]] const Tensor& tensor() const { return tensor_; }
 
   /// The weight for the channel that `lane` holds as its `column` in a tile; 0 in the padding.
-  [[nodiscard]] float at(const Packing& packing, int64_t tile, int64_t lane, int64_t column, int64_t input, int64_t tap) const {
+  [[nodiscard]] float at(const Packing& packing, int64_t tile, int64_t lane, int64_t column, int64_t input,
+                         int64_t tap) const {
     const int64_t span = packing.mixes_groups ? outputs : group_outputs;
     const int64_t tiles_of_span = ceil_div(span, packing.tile_channels);
     const int64_t run = packing.channel_run;
-    const int64_t channel = tile % tiles_of_span * packing.tile_channels + (column / run * packing.lanes + lane) * run + column % run;
+    const int64_t channel =
+        tile % tiles_of_span * packing.tile_channels + (column / run * packing.lanes + lane) * run + column % run;
     if (channel >= span || input >= group_inputs) return 0;
     return tensor_.values[offset(tile / tiles_of_span * span + channel, input) + tap];
   }
@@ -120,7 +124,8 @@ float round_to_tf32(float value) {
 
 /// [channel tile][tap][input channel][lane][column]
 Tensor pack_for_fma(const Filters& filters, const Packing& packing) {
-  const Ints shape{packing.channel_tiles, filters.taps, filters.group_inputs, packing.lanes, packing.tile_channels / packing.lanes};
+  const Ints shape{packing.channel_tiles, filters.taps, filters.group_inputs, packing.lanes,
+                   packing.tile_channels / packing.lanes};
   return tabulate(shape, [&](const Ints& i) { return filters.at(packing, i[0], i[3], i[4], i[2], i[1]); });
 }
 
@@ -140,12 +145,14 @@ Tensor pack_for_tensor_cores(const Filters& filters, const Packing& packing, DTy
       }
     }
   }
-  return tabulate({packing.channel_tiles, std::ssize(blocks), packing.tile_channels, unit_channels}, [&](const Ints& i) {
-    // Of each eight columns of a matrix instruction's result, lane t holds 2t and 2t + 1.
-    const Block& block = blocks[i[1]];
-    const float weight = filters.at(packing, i[0], i[2] % 8 / 2, i[2] / 8 * 2 + i[2] % 2, block.first_input + i[3], block.tap);
-    return dtype == DType::Float32 ? round_to_tf32(weight) : weight;
-  });
+  return tabulate(
+      {packing.channel_tiles, std::ssize(blocks), packing.tile_channels, unit_channels}, [&](const Ints& i) {
+        // Of each eight columns of a matrix instruction's result, lane t holds 2t and 2t + 1.
+        const Block& block = blocks[i[1]];
+        const float weight =
+            filters.at(packing, i[0], i[2] % 8 / 2, i[2] / 8 * 2 + i[2] % 2, block.first_input + i[3], block.tap);
+        return dtype == DType::Float32 ? round_to_tf32(weight) : weight;
+      });
 }
 
 Tensor contents_of(const Buffer& buffer, const Graph& graph, Evaluator& evaluate) {

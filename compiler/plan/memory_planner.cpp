@@ -21,7 +21,8 @@ class MemoryPlanner {
  public:
   explicit MemoryPlanner(Plan& plan) : plan_(plan), lives_(plan.buffers.size()) {
     for (int step = 0; step < std::ssize(plan.steps); ++step) {
-      for (const BufferId id : plan.steps[step].buffers) lives_[id] = {lives_[id].first < 0 ? step : lives_[id].first, step};
+      for (const BufferId id : plan.steps[step].buffers)
+        lives_[id] = {lives_[id].first < 0 ? step : lives_[id].first, step};
     }
   }
 
@@ -32,8 +33,9 @@ class MemoryPlanner {
       if (buffer.role == Buffer::Output) slots_.push_back({buffer.bytes(), id});
       if (buffer.role == Buffer::Temporary) temporaries.push_back(id);
     }
-    std::stable_sort(temporaries.begin(), temporaries.end(),
-                     [&](BufferId a, BufferId b) { return plan_.buffers[a].bytes().hint() > plan_.buffers[b].bytes().hint(); });
+    std::stable_sort(temporaries.begin(), temporaries.end(), [&](BufferId a, BufferId b) {
+      return plan_.buffers[a].bytes().hint() > plan_.buffers[b].bytes().hint();
+    });
     for (const BufferId id : temporaries) {
       auto slot = std::find_if(slots_.begin(), slots_.end(), [&](const Slot& s) { return has_room(s, id); });
       if (slot == slots_.end()) slot = slots_.insert(slot, {plan_.buffers[id].bytes(), {}});
@@ -45,7 +47,8 @@ class MemoryPlanner {
         plan_.buffers[id].borrowed_output = slot.output;
         if (!slot.output) plan_.buffers[id].offset = plan_.workspace_bytes;
       }
-      if (!slot.output) plan_.workspace_bytes = plan_.workspace_bytes + ceil_div(slot.bytes, kBufferAlignment) * kBufferAlignment;
+      if (!slot.output)
+        plan_.workspace_bytes = plan_.workspace_bytes + ceil_div(slot.bytes, kBufferAlignment) * kBufferAlignment;
     }
   }
 

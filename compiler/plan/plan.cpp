@@ -23,8 +23,8 @@ std::string describe(const Plan& plan, const Step& step) {
     (std::count(step.writes.begin(), step.writes.end(), id) > 0 ? writes : reads).push_back(plan.buffers[id].name());
   }
   const auto* kernel = std::get_if<Kernel>(&step.work);
-  std::string text = str(step.title(), "\n  reads ", join(reads), "; writes ",
-                         join(writes), "\n  moves ", bytes_text(plan.bytes_of(step)));
+  std::string text = str(step.title(), "\n  reads ", join(reads), "; writes ", join(writes), "\n  moves ",
+                         bytes_text(plan.bytes_of(step)));
   if (step.multiplies > 0) text += str(", ", fixed_text(step.multiplies / 1e9, 3), " G multiplies");
   if (kernel != nullptr) {
     text += str("\n  ", kernel->blocks, " blocks of ", kernel->threads, " threads, ",
@@ -55,8 +55,8 @@ double Plan::bytes_of(const Step& step) const {
 }
 
 std::string describe(const Plan& plan) {
-  std::string text = str("target: ", plan.target.name(), ", ", plan.target.multiprocessors, " multiprocessors\nrewrites: ",
-                         plan.rewrites.empty() ? "none" : join(plan.rewrites, "; "),
+  std::string text = str("target: ", plan.target.name(), ", ", plan.target.multiprocessors,
+                         " multiprocessors\nrewrites: ", plan.rewrites.empty() ? "none" : join(plan.rewrites, "; "),
                          "\nworkspace: ", bytes_text(static_cast<double>(plan.workspace_bytes.hint())), "\nbuffers:\n");
   for (const Buffer& buffer : plan.buffers) text += describe(plan, buffer);
   for (size_t i = 0; i < plan.steps.size(); ++i) text += str("step ", i, ", ", describe(plan, plan.steps[i]));

@@ -147,8 +147,9 @@ void TilePlanner::add_tile_step(const TileKernel& kernel) {
 }
 
 void TilePlanner::plan_convolution(const Group& group, std::vector<BufferId> targets) {
-  std::stable_sort(targets.begin(), targets.end(),
-                   [&](BufferId a, BufferId b) { return builder_.buffer(a).bytes().hint() > builder_.buffer(b).bytes().hint(); });
+  std::stable_sort(targets.begin(), targets.end(), [&](BufferId a, BufferId b) {
+    return builder_.buffer(a).bytes().hint() > builder_.buffer(b).bytes().hint();
+  });
   const TileProblem problem = convolving_problem(group, targets);
   const Decision decision = decide(str("v", group.anchor), problem, &builder_.graph()[group.anchor]);
   if (decision.cudnn) return plan_cudnn(group, targets, problem, *decision.cudnn);
@@ -170,7 +171,8 @@ void TilePlanner::plan_map(BufferId target) {
   add_tile_step({group, problem, *decide(str("v", buffer.node, " transposed"), problem, nullptr).schedule, {target}});
 }
 
-void TilePlanner::plan_cudnn(const Group& group, const std::vector<BufferId>& targets, const TileProblem& problem, Layout layout) {
+void TilePlanner::plan_cudnn(const Group& group, const std::vector<BufferId>& targets, const TileProblem& problem,
+                             Layout layout) {
   Graph& graph = builder_.plan().graph;
   const Node node = graph[group.anchor];
   const Convolution& conv = *node.as<Convolution>();
@@ -187,7 +189,8 @@ void TilePlanner::plan_cudnn(const Group& group, const std::vector<BufferId>& ta
     call.padding.push_back(std::abs(a.shift));
     call.dilation.push_back(std::abs(a.dilation));
     const int64_t slack = 2 * call.padding.back() - call.dilation.back() * (a.kernel - 1) - 1;
-    const Size needed = conv.transposed ? floor_div(node.shape[axis] + slack, a.up) + 1 : (node.shape[axis] - 1) * a.down - slack;
+    const Size needed =
+        conv.transposed ? floor_div(node.shape[axis] + slack, a.up) + 1 : (node.shape[axis] - 1) * a.down - slack;
     const bool grows = needed.hint() > padded[axis].hint();
     if (grows) padded[axis] = needed;
     pad.axes.push_back({axis, 0, 1, grows});
@@ -195,17 +198,25 @@ void TilePlanner::plan_cudnn(const Group& group, const std::vector<BufferId>& ta
   if (padded != graph[x].shape) x = graph.add({pad, {x}, padded});
 
   const Buffer* kept = builder_.kept(x);
-  const bool usable = kept != nullptr && kept->role != Buffer::Constant && kept->dtype == dtype && same_order(*kept, layout);
+  const bool usable =
+      kept != nullptr && kept->role != Buffer::Constant && kept->dtype == dtype && same_order(*kept, layout);
   const BufferId input = usable ? *builder_.find(x) : builder_.add({Buffer::Temporary, 0, x, padded, dtype, layout});
   if (!usable) plan_map(input);
 
-  const BufferId weights = builder_.add({Buffer::Constant, 0, group.anchor, graph[node.operands[Convolution::Weight]].shape, dtype,
-                                         layout, Packing{Packing::Cudnn}});
+  const BufferId weights =
+      builder_.add({Buffer::Constant, 0, group.anchor, graph[node.operands[Convolution::Weight]].shape, dtype, layout,
+                    Packing{Packing::Cudnn}});
   const bool needs_tail = group.members.size() > 1 || graph.constant_value(node.operands[Convolution::Bias]) != 0.0F ||
                           !same_order(builder_.buffer(targets[0]), layout);
-  const BufferId output = needs_tail ? builder_.add({Buffer::Temporary, 0, group.anchor, node.shape, dtype, layout}) : targets[0];
-  builder_.plan().steps.push_back(
-      {call, {input, weights, output}, {output}, {}, title(node), {"schedule: " + cudnn_schedule(layout)}, problem.multiplies()});
+  const BufferId output =
+      needs_tail ? builder_.add({Buffer::Temporary, 0, group.anchor, node.shape, dtype, layout}) : targets[0];
+  builder_.plan().steps.push_back({call,
+                                   {input, weights, output},
+                                   {output},
+                                   {},
+                                   title(node),
+                                   {"schedule: " + cudnn_schedule(layout)},
+                                   problem.multiplies()});
   if (!needs_tail) return;
   const TileProblem tail = loading_problem(group, targets, output);
   add_tile_step({group, tail, *decide(str("v", group.anchor, " tail"), tail, nullptr).schedule, targets, output});

@@ -88,9 +88,11 @@ class Model {
     // Workers that stream the same weights stay nearly in step, so little of their epilogues is hidden.
     const bool in_step = s_.uses_tensor_cores() && s_.feeding.weights != Feeding::Resident;
     const double agents = together * (in_step ? 1 + kInStepOverlap * real(s_.workers - 1) : real(s_.workers));
-    const double hidden = s_.engine == Engine::Wgmma ? kWgmmaOverlap * (1 - 1 / (agents * agents)) : kWarpOverlap * (1 - 1 / agents);
+    const double hidden =
+        s_.engine == Engine::Wgmma ? kWgmmaOverlap * (1 - 1 / (agents * agents)) : kWarpOverlap * (1 - 1 / agents);
     const double warps = together * real(s_.workers * s_.warps);
-    const double compute = (e.multiplies + e.epilogue - hidden * std::min(e.multiplies, e.epilogue)) * (1 + kFewWarpsPenalty / warps);
+    const double compute =
+        (e.multiplies + e.epilogue - hidden * std::min(e.multiplies, e.epilogue)) * (1 + kFewWarpsPenalty / warps);
     const double ramp = (compute + e.loads) / (blocks_of_sm * tiles_of_block * real(s_.jobs())) / 2;
     e.total = soft_maximum({compute, e.loads, e.shared_memory, e.memory}) + ramp + startup_ + kLaunchSeconds;
     return e;
@@ -111,15 +113,20 @@ class Model {
       instructions += staged ? count_staged(store, values_ * share, size) : count_direct(store, values_ * share, size);
       port += p_.output_elements() / tiles_ * share * size / kStoreBytesPerCycle;
     }
-    epilogue_ = soft_maximum({instructions / kInstructionsPerCycle / kEpilogueIssueRate, port * (1 - sheltered_) + stalls_});
+    epilogue_ =
+        soft_maximum({instructions / kInstructionsPerCycle / kEpilogueIssueRate, port * (1 - sheltered_) + stalls_});
   }
 
   double count_direct(const TileStore& store, double values, double size) {
     const bool along_channels = store.layout == Layout::ChannelsLast && !store.level.reduced && p_.channels() > 1;
-    const double vector = std::min(16 / size, real(along_channels ? s_.channel_run : vector_along_w(p_, s_.cells, store.level.pool)));
+    const double vector =
+        std::min(16 / size, real(along_channels ? s_.channel_run : vector_along_w(p_, s_.cells, store.level.pool)));
     const int64_t width = s_.cells.cell[2] / store.level.pool[2];
     // The bytes that one instruction writes side by side, and the run that a warp writes in all.
-    const double piece = size * vector * (along_channels ? real(s_.lanes) : vector == real(width) ? 32 / real(s_.lanes) : 1);
+    const double piece = size * vector *
+                         (along_channels          ? real(s_.lanes)
+                          : vector == real(width) ? 32 / real(s_.lanes)
+                                                  : 1);
     const bool whole_rows = s_.cells.pass[2] == s_.cells.cell[2];
     const double run = size * (along_channels ? real(std::min(s_.tile_channels, p_.group_outputs))
                                : whole_rows   ? real(width) * 64 / real(s_.lanes)
@@ -150,18 +157,22 @@ class Model {
     const bool within_rows = s_.tiles->pitch.is_multiple_of(s_.tiles->size);
     const double runs = lines == real(height) ? (pitch > cells_ ? lines + (lines - 1) * cells_ / pitch : 2 * lines - 1)
                                               : cells_ / pitch + (within_rows ? 0 : 1);
-    const double vector = staging.aligned ? std::min(16 / size, real(vector_along_w(p_, s_.cells, store.level.pool))) : 1;
+    const double vector =
+        staging.aligned ? std::min(16 / size, real(vector_along_w(p_, s_.cells, store.level.pool))) : 1;
     const double strips = real(staging.strips + staging.edge_strips);
     shared_ += values * std::max(size * vector, staging.aligned ? 4.0 : 8.0) / vector / kSharedBytesPerCycle +
-               values * size / kSharedBytesPerCycle * kStagedStoreCycles + flushes * channels * real(staging.edge_strips) * 8;
+               values * size / kSharedBytesPerCycle * kStagedStoreCycles +
+               flushes * channels * real(staging.edge_strips) * 8;
     stalls_ += flushes * kFlushCycles + rounds * kRoundCycles;
     // Between the lines of one tile, the halves of a seam come a whole job apart.
     const double seam = staging.aligned ? 0 : lines == real(height) ? kSeamBytes : kOpenSeamBytes;
     bytes_ += tiles_ * flushes * channels * std::max(runs, 1.0) * (seam + kTilePieceBytes);
     if (staging.copiers > 0) sheltered_ = kCopierOverlap * std::min(1.0, 0.5 + real(staging.buffers) * jobs_ / flushes);
     const double copying = staging.copiers > 0 ? 0.3 : 1;
-    return values / vector * (size == 2 ? 1 + std::max(1.0, vector / 2) : 1) + copying * flushes * channels * strips * 32 * 4 +
-           rounds * threads * (60 + real(staging.runs) * (15 + copying * 4 * strips * real(ceil_div(staging.period, s_.warps))));
+    return values / vector * (size == 2 ? 1 + std::max(1.0, vector / 2) : 1) +
+           copying * flushes * channels * strips * 32 * 4 +
+           rounds * threads *
+               (60 + real(staging.runs) * (15 + copying * 4 * strips * real(ceil_div(staging.period, s_.warps))));
   }
 
   void count_tensor_cores() {
@@ -176,7 +187,8 @@ class Model {
     const double rate = target_.tensor_rate * (wide || !target_.has_wgmma() ? 1 : kWarpMultiplyRate);
     const double stages = std::max(real(s_.cells.passes()), real(s_.passes->total_slots) / real(feeding.stage_slots)) *
                           real(s_.channel_tiles * feeding.chunks);
-    multiplies_ = std::max(reads, steps * fragments * columns * 512 / rate) + stages * (wide ? kStageCycles : kWarpStageCycles) + jobs_ * kJobCycles;
+    multiplies_ = std::max(reads, steps * fragments * columns * 512 / rate) +
+                  stages * (wide ? kStageCycles : kWarpStageCycles) + jobs_ * kJobCycles;
 
     const double weight_bytes = steps * columns * 32;
     const double patches = feeding.keeps_patch ? real(s_.slices) : jobs_;
@@ -194,9 +206,12 @@ class Model {
       const double streamed = weight_bytes / real(s_.workers);
       shared_ += streamed / kSharedBytesPerCycle * (feeding.weights == Feeding::Bulk ? 1 : 2);
       bytes_ += tiles_ * streamed * kWeightBytes;
-      multiplies_ = soft_maximum({multiplies_, streamed * kWeightLatency / real(s_.blocks_per_sm) / ((real(feeding.weight_slots) - 1.5) * real(feeding.stage_bytes))});
+      multiplies_ = soft_maximum({multiplies_, streamed * kWeightLatency / real(s_.blocks_per_sm) /
+                                                   ((real(feeding.weight_slots) - 1.5) * real(feeding.stage_bytes))});
     }
-    const int64_t wanted = 40 + (wide ? 0 : 24) + (s_.staging.channels > 0 ? 4 * s_.rows + (s_.staging.copiers > 0 ? 0 : 8 * s_.staging.strips) : 0);
+    const int64_t wanted =
+        40 + (wide ? 0 : 24) +
+        (s_.staging.channels > 0 ? 4 * s_.rows + (s_.staging.copiers > 0 ? 0 : 8 * s_.staging.strips) : 0);
     epilogue_ *= 1 + kSpillPenalty * real(std::max<int64_t>(0, wanted - s_.spare_registers()));
   }
 
@@ -205,9 +220,11 @@ class Model {
     const double size = real(static_cast<int64_t>(size_of(p_.dtype)));
     const double vector = p_.input_vector > 1 && (!p_.convolves || s_.mixes_groups) ? real(s_.channel_run) : 1;
     // How many cache lines a warp's load touches.
-    const double lines = p_.input_channels_last ? 32 / real(s_.lanes) * std::min(1.0, real(p_.group_inputs * p_.groups * s_.cells.step[2]) * size / 128)
-                         : p_.convolves && !s_.mixes_groups ? real(s_.cells.step[2])
-                                                            : real(s_.lanes * s_.cells.step[2]);
+    const double lines =
+        p_.input_channels_last
+            ? 32 / real(s_.lanes) * std::min(1.0, real(p_.group_inputs * p_.groups * s_.cells.step[2]) * size / 128)
+        : p_.convolves && !s_.mixes_groups ? real(s_.cells.step[2])
+                                           : real(s_.lanes * s_.cells.step[2]);
     if (!p_.convolves) {
       shared_ += values_ / vector / 32 * std::max({lines, vector * size / 4, 1.0});
       epilogue_ += values_ * (2 / vector + p_.prologue_cost) / kInstructionsPerCycle;
@@ -220,15 +237,20 @@ class Model {
     for (size_t i = 0; i < 3; ++i) {
       const ir::ConvAxis& axis = p_.axes[i];
       const double taps_of_phase = real(axis.kernel) / real(axis.up);
-      offsets *= std::min(real(s_.cells.last_offset[i] - s_.cells.first_offset[i] + 1), taps_of_phase * real(s_.cells.pass[i]));
+      offsets *= std::min(real(s_.cells.last_offset[i] - s_.cells.first_offset[i] + 1),
+                          taps_of_phase * real(s_.cells.pass[i]));
       taps *= taps_of_phase;
     }
     const double products = values_ * taps * real(p_.group_inputs);
-    const double inputs = jobs_ * threads * offsets * real(s_.rows * p_.group_inputs * (s_.mixes_groups ? s_.columns() : 1));
+    const double inputs =
+        jobs_ * threads * offsets * real(s_.rows * p_.group_inputs * (s_.mixes_groups ? s_.columns() : 1));
     const double weights = products / real(s_.rows);
     const double weight_vector = real(std::min<int64_t>(4, s_.columns() & -s_.columns()));
-    const double tests = jobs_ * threads * offsets * (real(s_.rows) * 8 + (unrolls_taps(p_, s_) ? 0 : 30 + real(volume(s_.cells.pass) * p_.group_inputs) * 4));
-    multiplies_ = (products + inputs * (2 + p_.prologue_cost) + weights / weight_vector + tests) / kInstructionsPerCycle / kFmaIssueRate;
+    const double tests =
+        jobs_ * threads * offsets *
+        (real(s_.rows) * 8 + (unrolls_taps(p_, s_) ? 0 : 30 + real(volume(s_.cells.pass) * p_.group_inputs) * 4));
+    multiplies_ = (products + inputs * (2 + p_.prologue_cost) + weights / weight_vector + tests) /
+                  kInstructionsPerCycle / kFmaIssueRate;
     shared_ += inputs / vector / 32 * std::max(lines, 1.0) + weights / 32 * std::max(0.5, 1 / weight_vector);
     loads_ = jobs_ * kPlainLatency * (1 + inputs / jobs_ / threads / 64);
   }
@@ -256,7 +278,8 @@ Estimate estimate(const TileProblem& problem, const TileSchedule& schedule, cons
 double cudnn_seconds(const TileProblem& problem, const Target& target) {
   const double size = real(static_cast<int64_t>(size_of(problem.dtype)));
   const double input = real((problem.batch * problem.input[0] * problem.input[1] * problem.input[2]).hint() *
-                            problem.groups * problem.group_inputs) * size;
+                            problem.groups * problem.group_inputs) *
+                       size;
   const double output = problem.output_elements() * size;
   const bool tensor_cores = problem.allows_tensor_cores && problem.group_inputs >= 8;
   const double rate = tensor_cores ? target.tensor_rate * 4 / size * 0.6 : kInstructionsPerCycle * 0.45;

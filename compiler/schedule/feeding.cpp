@@ -38,7 +38,8 @@ bool plan_loads(const TileProblem& problem, TileSchedule& schedule) {
   const int64_t rows = schedule.tiles->patch_rows;
   const bool along_channels = problem.input_vector > 1;
   const int64_t unit_lanes = along_channels ? feeding.chunk_units : 1;
-  feeding.loader_warps = (feeding.warps - (feeding.weights == Feeding::Resident ? 0 : 1)) / schedule.workers - schedule.staging.copiers;
+  feeding.loader_warps =
+      (feeding.warps - (feeding.weights == Feeding::Resident ? 0 : 1)) / schedule.workers - schedule.staging.copiers;
   if (feeding.loader_warps <= 0 || 32 % unit_lanes != 0) return false;
   // As Feeders deals out the rows.
   const int64_t sweep_rows = feeding.loader_warps * 32 / unit_lanes;
@@ -47,7 +48,8 @@ bool plan_loads(const TileProblem& problem, TileSchedule& schedule) {
   const int64_t items = rows / sweep_rows * units + (rest > 0 ? ceil_div(units, sweep_rows / rest) : 0);
   const int64_t own_rows = ceil_div(rows, sweep_rows);
   const int64_t unit_registers = along_channels || problem.dtype == DType::Float32 ? 4 : 8;
-  const int64_t room = (std::min<int64_t>(feeding.feeder_registers, 128) - kLoaderOverhead - 2 * own_rows) / unit_registers;
+  const int64_t room =
+      (std::min<int64_t>(feeding.feeder_registers, 128) - kLoaderOverhead - 2 * own_rows) / unit_registers;
   if (own_rows > kMaxRowsPerLoader || room < 1) return false;
   feeding.batches = 0;
   for (int64_t together = 1; together == 1 || together * items <= kMaxUnrolledLoads; ++together) {
@@ -114,13 +116,15 @@ bool share_memory(const Target& target, TileSchedule& schedule, int64_t stage_by
   };
   grow(feeding.weight_slots, feeding.stage_bytes, 4);
   grow(feeding.patch_slots, patch_bytes, std::min(kMaxPatchSlots, feeding.patch_slots + 1));
-  grow(feeding.weight_slots, feeding.stage_bytes, std::min(kMaxWeightSlots, ceil_div(kWeightRingBytes, feeding.stage_bytes + 1)));
+  grow(feeding.weight_slots, feeding.stage_bytes,
+       std::min(kMaxWeightSlots, ceil_div(kWeightRingBytes, feeding.stage_bytes + 1)));
   grow(feeding.patch_slots, patch_bytes, std::min(kMaxPatchSlots, std::max<int64_t>(3, 2 * feeding.chunks)));
   grow(feeding.weight_slots, feeding.stage_bytes, kMaxWeightSlots);
 
   feeding.weights_at = kBarrierBytes;
   feeding.patches_at = feeding.weights_at + weight_bytes + feeding.weight_slots * feeding.stage_bytes;
-  schedule.staging_at = round_up(feeding.patches_at + feeding.patch_slots * patch_bytes, 128) + 256;  // after its barriers
+  schedule.staging_at =
+      round_up(feeding.patches_at + feeding.patch_slots * patch_bytes, 128) + 256;  // after its barriers
   schedule.shared_bytes = schedule.staging_at + schedule.workers * schedule.staging.bytes();
   return true;
 }
@@ -131,7 +135,8 @@ void choose_feeding(const TileProblem& problem, const Target& target, TileSchedu
   Feeding& feeding = schedule.feeding;
   if (!share_registers(target, schedule)) return;
   const int64_t units = round_up(ceil_div(problem.group_inputs * static_cast<int64_t>(size_of(problem.dtype)), 16), 2);
-  const bool can_keep = schedule.jobs() > 1 && problem.groups * schedule.jobs() <= schedule.channel_tiles * schedule.cells.passes() &&
+  const bool can_keep = schedule.jobs() > 1 &&
+                        problem.groups * schedule.jobs() <= schedule.channel_tiles * schedule.cells.passes() &&
                         (problem.groups == 1 || schedule.slices % problem.groups == 0);
   for (feeding.chunk_units = 2; feeding.chunk_units <= std::min<int64_t>(units, 8); feeding.chunk_units += 2) {
     feeding.chunks = ceil_div(units, feeding.chunk_units);

@@ -67,7 +67,9 @@ AxisTaps taps_along(const ir::ConvAxis& axis, int64_t cell, int64_t origin) {
   return phases;
 }
 
-Triple point_of(const Triple& box, int64_t index) { return {index / (box[1] * box[2]), index / box[2] % box[1], index % box[2]}; }
+Triple point_of(const Triple& box, int64_t index) {
+  return {index / (box[1] * box[2]), index / box[2] % box[1], index % box[2]};
+}
 
 /// A phase's tap in each pass at each offset.
 using PhaseTaps = std::map<std::pair<int64_t, Triple>, int64_t>;
@@ -78,12 +80,14 @@ using PhaseTaps = std::map<std::pair<int64_t, Triple>, int64_t>;
 std::vector<Ints> chain_phases(const std::vector<PhaseTaps>& phases, int64_t longest) {
   Ints order(phases.size());
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return phases[a].size() > phases[b].size(); });
+  std::stable_sort(order.begin(), order.end(),
+                   [&](int64_t a, int64_t b) { return phases[a].size() > phases[b].size(); });
   std::vector<Ints> chains;
   for (const int64_t phase : order) {
     const auto fits = [&](const Ints& chain) {
       const PhaseTaps& last = phases[chain.back()];
-      return std::ssize(chain) < longest && std::includes(last.begin(), last.end(), phases[phase].begin(), phases[phase].end(), last.value_comp());
+      return std::ssize(chain) < longest &&
+             std::includes(last.begin(), last.end(), phases[phase].begin(), phases[phase].end(), last.value_comp());
     };
     const auto chain = std::find_if(chains.begin(), chains.end(), fits);
     (chain == chains.end() ? chains.emplace_back() : *chain).push_back(phase);
@@ -91,7 +95,8 @@ std::vector<Ints> chain_phases(const std::vector<PhaseTaps>& phases, int64_t lon
   return chains;
 }
 
-std::vector<PhaseTaps> taps_of_phases(const TileProblem& problem, const Cells& cells, const std::array<AxisTaps, 3>& taps) {
+std::vector<PhaseTaps> taps_of_phases(const TileProblem& problem, const Cells& cells,
+                                      const std::array<AxisTaps, 3>& taps) {
   const Triple passes{cells.cell[0] / cells.pass[0], cells.cell[1] / cells.pass[1], cells.cell[2] / cells.pass[2]};
   std::vector<PhaseTaps> phases(volume(cells.pass));
   for (int64_t index = 0; index < volume(cells.cell); ++index) {

@@ -82,7 +82,9 @@ class Search {
     for (const int64_t width : widths) {
       s_.tile_channels = width;
       s_.channel_tiles = ceil_div(span, width) * (problem_.channels() / span);
-      if (!s_.uses_tensor_cores()) s_.blocks_per_sm = std::min<int64_t>(8, 2048 / s_.warps / round_up(s_.accumulators() * 5 / 4 + (problem_.convolves ? 56 : 40), 8));
+      if (!s_.uses_tensor_cores())
+        s_.blocks_per_sm = std::min<int64_t>(
+            8, 2048 / s_.warps / round_up(s_.accumulators() * 5 / 4 + (problem_.convolves ? 56 : 40), 8));
       if (s_.blocks_per_sm == 0) continue;
       if (s_.uses_tensor_cores() && !find_passes()) continue;
       s_.channel_run = longest_run(span);
@@ -103,7 +105,8 @@ class Search {
     // Long runs serve channels-last tensors. Short ones let a few channels be staged at a time.
     const auto is_last = [](const TileStore& store) { return store.layout == Layout::ChannelsLast; };
     const bool reads_runs = problem_.input_channels_last && (!problem_.convolves || s_.mixes_groups);
-    const bool wants_long = reads_runs || s_.lanes == 1 || std::any_of(problem_.stores.begin(), problem_.stores.end(), is_last);
+    const bool wants_long =
+        reads_runs || s_.lanes == 1 || std::any_of(problem_.stores.begin(), problem_.stores.end(), is_last);
     int64_t run = wants_long ? 16 / static_cast<int64_t>(size_of(problem_.dtype)) : 2;
     while (s_.columns() % run != 0 || span % run != 0) run /= 2;
     return run;
@@ -164,7 +167,8 @@ class Search {
 
 }  // namespace
 
-void for_each_schedule(const TileProblem& problem, const Target& target, const std::function<void(const TileSchedule&)>& offer) {
+void for_each_schedule(const TileProblem& problem, const Target& target,
+                       const std::function<void(const TileSchedule&)>& offer) {
   Search(problem, target, offer).run();
 }
 

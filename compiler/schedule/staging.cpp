@@ -27,17 +27,21 @@ Staging lay_out_row(const TileProblem& problem, const TileSchedule& schedule) {
   const int64_t cell_width = cells.cell[2] / pool[2];
   const int64_t lines = cells.pass[1] == cells.cell[1] ? cell_height : 1;
   const bool within_rows = tiles.pitch.is_multiple_of(tiles.size);
-  const int64_t rows_touched = within_rows ? 1 : !tiles.pitch.is_fixed() ? tiles.size : ceil_div(tiles.size - 1, tiles.pitch.hint()) + 1;
+  const int64_t rows_touched = within_rows               ? 1
+                               : !tiles.pitch.is_fixed() ? tiles.size
+                                                         : ceil_div(tiles.size - 1, tiles.pitch.hint()) + 1;
   Staging staging;
   staging.runs = lines == cell_height ? 2 * lines - 1 : rows_touched;
 
   const auto vector = static_cast<int64_t>(16 / size_of(store.dtype));
   const Size row_of_cells = tiles.pitch * cell_width;
-  staging.aligned = cells.origin[2] == 0 && ((width.is_multiple_of(vector) && row_of_cells.is_multiple_of(vector)) ||
-                                             (cell_height == 1 && row_of_cells == width && plane.is_multiple_of(vector)));
+  staging.aligned =
+      cells.origin[2] == 0 && ((width.is_multiple_of(vector) && row_of_cells.is_multiple_of(vector)) ||
+                               (cell_height == 1 && row_of_cells == width && plane.is_multiple_of(vector)));
   while (!(plane * floor_div(problem.output[0], pool[0]) * staging.period).is_multiple_of(vector)) staging.period *= 2;
   // Two vectors more than a multiple of four put the rows of a cell's lanes into different banks.
-  const int64_t vectors = ceil_div(tiles.size * lines * cell_width + (staging.aligned ? 0 : staging.runs * 2 * (vector - 1)), vector);
+  const int64_t vectors =
+      ceil_div(tiles.size * lines * cell_width + (staging.aligned ? 0 : staging.runs * 2 * (vector - 1)), vector);
   staging.row_length = (round_up(vectors - 2, 4) + 2) * vector;
   staging.strips = ceil_div(vectors, 32);
   staging.edge_strips = staging.aligned ? 0 : ceil_div(staging.runs * 2 * vector, 32);
@@ -64,7 +68,8 @@ void choose_staging(const TileProblem& problem, TileSchedule& schedule, const Ne
     for (staging.channels = unit; staging.channels <= schedule.tile_channels; staging.channels += unit) {
       staging.buffer_bytes = staging.channels * row_bytes;
       const bool too_small = staging.buffer_bytes < kMinBufferBytes && staging.channels < schedule.tile_channels;
-      if (schedule.tile_channels % staging.channels != 0 || too_small || staging.buffer_bytes > kMaxBufferBytes) continue;
+      if (schedule.tile_channels % staging.channels != 0 || too_small || staging.buffer_bytes > kMaxBufferBytes)
+        continue;
       schedule.staging = staging;
       next();
     }

@@ -25,8 +25,10 @@ std::string TileSchedule::text() const {
                          " pass=", join(cells.pass, "x"), " origin=", join(cells.origin, ","), " slices=", slices,
                          " span=", tiles->span_planes, " blocks=", blocks_per_sm);
   if (uses_tensor_cores()) {
-    text += str(" workers=", workers, "x", warps, " feeders=", feeding.warps, " rows=", kRowModes[static_cast<int>(tiles->mode)],
-                " chunk=", feeding.chunk_units, " keep=", feeding.keeps_patch, " weights=", kWeights[feeding.weights], " stage=", feeding.stage_bytes / 1024);
+    text += str(" workers=", workers, "x", warps, " feeders=", feeding.warps,
+                " rows=", kRowModes[static_cast<int>(tiles->mode)], " chunk=", feeding.chunk_units,
+                " keep=", feeding.keeps_patch, " weights=", kWeights[feeding.weights],
+                " stage=", feeding.stage_bytes / 1024);
   } else {
     text += str(" warps=", warps, " lanes=", lanes, " mix=", mixes_groups);
   }
@@ -37,7 +39,8 @@ bool matches(const std::string& text, const std::string& wanted) {
   llvm::SmallVector<llvm::StringRef> words;
   llvm::SplitString(wanted, words);
   const std::string padded = str(" ", text, " ");
-  return llvm::all_of(words, [&](llvm::StringRef word) { return padded.find(str(" ", word.lower(), " ")) != std::string::npos; });
+  return llvm::all_of(
+      words, [&](llvm::StringRef word) { return padded.find(str(" ", word.lower(), " ")) != std::string::npos; });
 }
 
 bool unrolls_taps(const TileProblem& problem, const TileSchedule& schedule) {
@@ -54,7 +57,8 @@ bool unrolls_taps(const TileProblem& problem, const TileSchedule& schedule) {
 int64_t vector_along_w(const TileProblem& problem, const Cells& cells, const Triple& pool) {
   const Size width = floor_div(problem.output[2], pool[2]);
   int64_t vector = 8;
-  while (cells.pass[2] / pool[2] % vector != 0 || cells.origin[2] % vector != 0 || !width.is_multiple_of(vector)) vector /= 2;
+  while (cells.pass[2] / pool[2] % vector != 0 || cells.origin[2] % vector != 0 || !width.is_multiple_of(vector))
+    vector /= 2;
   return vector;
 }
 

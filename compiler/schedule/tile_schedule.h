@@ -66,7 +66,9 @@ struct TileSchedule {
   [[nodiscard]] int64_t columns() const { return tile_channels / lanes; }
   [[nodiscard]] int64_t accumulators() const { return rows * volume(cells.pass) * columns(); }
   /// What a worker's thread has beside its accumulators.
-  [[nodiscard]] int64_t spare_registers() const { return std::max(feeding.worker_registers, launch_registers()) - accumulators(); }
+  [[nodiscard]] int64_t spare_registers() const {
+    return std::max(feeding.worker_registers, launch_registers()) - accumulators();
+  }
   /// Of one tile, in one slice.
   [[nodiscard]] int64_t jobs() const { return channel_tiles * cells.passes() / slices; }
   /// The most registers that a thread can start with.
@@ -88,7 +90,8 @@ int64_t vector_along_w(const TileProblem& problem, const Cells& cells, const Tri
 bool unrolls_taps(const TileProblem& problem, const TileSchedule& schedule);
 
 /// Offers every schedule that fits the target, with its estimated time.
-void for_each_schedule(const TileProblem& problem, const Target& target, const std::function<void(const TileSchedule&)>& offer);
+void for_each_schedule(const TileProblem& problem, const Target& target,
+                       const std::function<void(const TileSchedule&)>& offer);
 
 // The parts of for_each_schedule. Each completes `schedule` in every way that it can, and calls `next` on each.
 using NextChoice = std::function<void()>;

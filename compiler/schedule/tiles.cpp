@@ -34,9 +34,9 @@ Size padded_length(const TileProblem& problem, const Cells& cells, size_t axis, 
   const int64_t step = cells.step[axis];
   const ir::ConvAxis& conv = problem.axes[axis];
   // The last input that a real output reads; the last cell's surplus phases read further, but are thrown away.
-  const Size last_input = floor_div((problem.output[axis] - 1) * conv.down +
-                                        (conv.shift - std::min<int64_t>(0, conv.dilation * (conv.kernel - 1))),
-                                    conv.up);
+  const Size last_input = floor_div(
+      (problem.output[axis] - 1) * conv.down + (conv.shift - std::min<int64_t>(0, conv.dilation * (conv.kernel - 1))),
+      conv.up);
   Size length = cells.count[axis];
   for (const Family& family : families) {
     if (family.shifts.back() == 0) continue;
@@ -65,7 +65,8 @@ void lay_out_patch(Tiles& tiles, const Cells& cells, const std::array<std::vecto
   int64_t tallest = 0;
   for (const Family& h : families[1]) tallest = std::max(tallest, h.shifts.back());
   const int64_t length = tiles.size + longest + tallest * pitch;
-  const Triple spacing{std::ssize(families[1]) * std::ssize(families[2]) * length, std::ssize(families[2]) * length, length};
+  const Triple spacing{std::ssize(families[1]) * std::ssize(families[2]) * length, std::ssize(families[2]) * length,
+                       length};
   for (size_t axis = 0; axis < 3; ++axis) {
     for (int64_t i = 0; i < std::ssize(families[axis]); ++i) {
       for (const int64_t shift : families[axis][i].shifts) {
@@ -102,7 +103,8 @@ std::shared_ptr<const Tiles> make_tiles(const TileProblem& problem, const Cells&
       if (span_planes || (padded == cells.count[2] && padded.is_multiple_of(size))) return nullptr;
       tiles.pitch = ceil_div(cells.count[2], size) * size;
     } else if (mode == RowMode::Exact) {
-      if (padded_length(problem, cells, 2, families_of(table->offsets[2], cells.step[2], size)) == padded) return nullptr;
+      if (padded_length(problem, cells, 2, families_of(table->offsets[2], cells.step[2], size)) == padded)
+        return nullptr;
     } else {
       tiles.pitch = padded;
     }

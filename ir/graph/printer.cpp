@@ -23,9 +23,9 @@ Wording words(const Convolution& conv) {
     for (const ConvAxis& axis : conv.axes) values.push_back(axis.*field);
     return bracketed(values);
   };
-  std::string settings = str("kernel=", each(&ConvAxis::kernel), " up=", each(&ConvAxis::up),
-                             " down=", each(&ConvAxis::down), " dilation=", each(&ConvAxis::dilation),
-                             " shift=", each(&ConvAxis::shift), " groups=", conv.groups);
+  std::string settings =
+      str("kernel=", each(&ConvAxis::kernel), " up=", each(&ConvAxis::up), " down=", each(&ConvAxis::down),
+          " dilation=", each(&ConvAxis::dilation), " shift=", each(&ConvAxis::shift), " groups=", conv.groups);
   for (size_t axis = 0; axis < conv.axes.size(); ++axis) {
     if (!conv.axes[axis].mix.empty()) settings += str(" mix", axis, "=");
     for (const std::vector<float>& shares : conv.axes[axis].mix) {
@@ -47,9 +47,10 @@ Wording words(const Reduce& reduce) {
 Wording words(const Window& window) {
   const PoolOp& pool = window.pool;
   if (pool.kind == PoolOp::AdaptiveAverage) return {"adaptive_avg_pool"};
-  return {pool.kind == PoolOp::Max ? "max_pool" : "avg_pool",
-          str("kernel=", bracketed(pool.kernel), " stride=", bracketed(pool.stride), " padding=", bracketed(pool.padding),
-              " dilation=", bracketed(pool.dilation), pool.count_include_pad ? "" : " without_padding")};
+  return {
+      pool.kind == PoolOp::Max ? "max_pool" : "avg_pool",
+      str("kernel=", bracketed(pool.kernel), " stride=", bracketed(pool.stride), " padding=", bracketed(pool.padding),
+          " dilation=", bracketed(pool.dilation), pool.count_include_pad ? "" : " without_padding")};
 }
 
 Wording words(const Reindex& reindex) {
@@ -57,7 +58,9 @@ Wording words(const Reindex& reindex) {
   bool pads = false;
   for (const Reindex::Axis& axis : reindex.axes) {
     const std::string scaled = str("i", axis.from, axis.divisor == 1 ? "" : str(" / ", axis.divisor));
-    coordinates.push_back(axis.from < 0 ? str(axis.offset) : axis.offset == 0 ? scaled : str(scaled, " + ", axis.offset));
+    coordinates.push_back(axis.from < 0      ? str(axis.offset)
+                          : axis.offset == 0 ? scaled
+                                             : str(scaled, " + ", axis.offset));
     pads |= axis.may_leave;
   }
   const std::string outside = reindex.boundary == Boundary::Constant  ? exact_text(reindex.fill)

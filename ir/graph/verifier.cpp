@@ -65,7 +65,8 @@ struct Check {
       const Reindex::Axis& axis = reindex.axes[i];
       if (axis.from >= node.rank()) return false;
       const int64_t reach = axis.from < 0 ? 0 : (node.shape[axis.from].hint() - 1) / axis.divisor;
-      if (!axis.may_leave && (axis.offset.hint() < 0 || axis.offset.hint() + reach >= operand_shape(0)[i])) return false;
+      if (!axis.may_leave && (axis.offset.hint() < 0 || axis.offset.hint() + reach >= operand_shape(0)[i]))
+        return false;
     }
     return true;
   }
@@ -86,9 +87,10 @@ struct Check {
 void verify(const Graph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    const bool ordered =
-        std::all_of(node.operands.begin(), node.operands.end(), [&](NodeId operand) { return operand >= 0 && operand < id; });
-    if (!ordered || !std::visit(Check{graph, node}, node.detail)) ensure(false, "malformed node v", id, " = ", describe(node));
+    const bool ordered = std::all_of(node.operands.begin(), node.operands.end(),
+                                     [&](NodeId operand) { return operand >= 0 && operand < id; });
+    if (!ordered || !std::visit(Check{graph, node}, node.detail))
+      ensure(false, "malformed node v", id, " = ", describe(node));
   }
   for (const NodeId output : graph.outputs) ensure(output >= 0 && output < graph.size(), "an output is no node");
 }

@@ -80,8 +80,9 @@ Tensor softmax(const SoftmaxOp& softmax, const Tensor& x) {
 
 Tensor reduce(const ReduceOp& reduce, const Tensor& x, const Ints& shape) {
   Tensor result = zeros(shape);
-  for_each_row(x, x.shape, reduce.axes, nullptr,
-               [&](int64_t index, Row& row) { result.values[index] = static_cast<float>(reduce_row(reduce.kind, row)); });
+  for_each_row(x, x.shape, reduce.axes, nullptr, [&](int64_t index, Row& row) {
+    result.values[index] = static_cast<float>(reduce_row(reduce.kind, row));
+  });
   return result;
 }
 

@@ -26,7 +26,8 @@ std::vector<Tap> taps_of(const ConvOp& conv, const Ints& place, const Ints& inpu
       if (conv.transposed && (place[axis] - reach) % stride != 0) continue;
       const int64_t i = conv.transposed ? (place[axis] - reach) / stride : place[axis] * stride + reach;
       if (i < 0 || i >= input_size[axis]) continue;
-      for (const Tap& tap : taps) longer.push_back({tap.kernel * conv.kernel[axis] + k, tap.input * input_size[axis] + i});
+      for (const Tap& tap : taps)
+        longer.push_back({tap.kernel * conv.kernel[axis] + k, tap.input * input_size[axis] + i});
     }
     taps = std::move(longer);
   }

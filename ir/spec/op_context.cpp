@@ -83,7 +83,8 @@ int OpContext::axis(const Item& item) const {
 std::vector<int> OpContext::axes(const Item& item) const {
   std::vector<int> list;
   for (const Item& entry : item.one_or_more()) {
-    if (std::count(list.begin(), list.end(), axis(entry)) > 0) entry.fail(str("dim names axis ", axis(entry), " twice"));
+    if (std::count(list.begin(), list.end(), axis(entry)) > 0)
+      entry.fail(str("dim names axis ", axis(entry), " twice"));
     list.push_back(axis(entry));
   }
   if (list.empty()) item.fail("dim must name at least one axis");
@@ -97,7 +98,8 @@ ValueId OpContext::add_weight(const std::string& suffix, const Ints& shape, floa
 }
 
 void OpContext::require_not_empty(const Size& size, int axis, std::string_view key) const {
-  scope.require(size - 1, arguments.place_of(key), str(key, " leaves axis ", axis, " of ", kind, " ", quote(name), " empty"),
+  scope.require(size - 1, arguments.place_of(key),
+                str(key, " leaves axis ", axis, " of ", kind, " ", quote(name), " empty"),
                 str(": the input is ", bracketed(hints(input)), ", and the size would be ", size.hint()));
 }
 

@@ -14,8 +14,10 @@ namespace {
 void read_settings(const Fields& top, Spec& spec) {
   if (const auto name = top.find("name")) spec.name = name->text();
   if (const auto dtype = top.find("dtype")) {
-    const std::map<std::string, DType> aliases = {{"fp32", DType::Float32}, {"float", DType::Float32},
-                                                  {"fp16", DType::Float16}, {"half", DType::Float16},
+    const std::map<std::string, DType> aliases = {{"fp32", DType::Float32},
+                                                  {"float", DType::Float32},
+                                                  {"fp16", DType::Float16},
+                                                  {"half", DType::Float16},
                                                   {"bf16", DType::BFloat16}};
     const auto alias = aliases.find(normalised(dtype->text()));
     spec.dtype =

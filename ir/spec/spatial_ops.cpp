@@ -85,7 +85,8 @@ ReadOp read_conv(const OpContext& op) {
   shape.insert(shape.begin(), {op.input[0], outputs});
 
   Ints weight = conv.kernel;
-  weight.insert(weight.begin(), {conv.transposed ? inputs : outputs, (conv.transposed ? outputs : inputs) / conv.groups});
+  weight.insert(weight.begin(),
+                {conv.transposed ? inputs : outputs, (conv.transposed ? outputs : inputs) / conv.groups});
   const float bound = weight_bound(conv, inputs / conv.groups);
   conv.weight = op.add_weight("weight", weight, -bound, bound);
   if (arguments.flag("bias", true)) conv.bias = op.add_weight("bias", {outputs}, -0.5F, 0.5F);

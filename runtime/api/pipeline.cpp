@@ -28,7 +28,8 @@ void check_regions(std::span<const Region> regions) {
     if (region.begin == 0) fail(region.title(), " is a null pointer");
     if (region.begin % 16 != 0) fail(region.title(), " is not aligned to 16 bytes");
     for (const Region* other = regions.data(); other != &region; ++other) {
-      const bool overlap = other->bytes > 0 && region.begin < other->begin + other->bytes && other->begin < region.begin + region.bytes;
+      const bool overlap =
+          other->bytes > 0 && region.begin < other->begin + other->bytes && other->begin < region.begin + region.bytes;
       if (overlap && (region.is_written || other->is_written)) fail(region.title(), " overlaps ", other->title());
     }
   }
@@ -54,7 +55,8 @@ struct Pipeline::State {
 Pipeline::Pipeline(const Spec& spec, const Options& options) {
   const runtime::Context context(options.device);
   std::unique_ptr<runtime::Executable> executable = compile(context, internals(spec), options);
-  runtime::DeviceMemory workspace(context, options.owns_workspace ? executable->workspace_bytes(internals(spec).dim_hints) : 0);
+  runtime::DeviceMemory workspace(context,
+                                  options.owns_workspace ? executable->workspace_bytes(internals(spec).dim_hints) : 0);
   state_ = std::make_unique<State>(State{spec, context, std::move(executable), std::move(workspace), false});
   if (spec.weights().empty()) bind({});
 }
@@ -75,22 +77,26 @@ void Pipeline::bind(const Tensors& weights) {
   state_->bound = true;
 }
 
-void Pipeline::run(std::span<const void* const> inputs, std::span<void* const> outputs, Stream stream, const RunOptions& options) const {
+void Pipeline::run(std::span<const void* const> inputs, std::span<void* const> outputs, Stream stream,
+                   const RunOptions& options) const {
   const ir::Spec& spec = internals(state_->spec);
   const Ints dims = ordered_dims(spec, options.dims);
   state_->check_ready(dims);
   const size_t input_count = spec.with_role(ir::Value::Input).size();
   if (inputs.size() != input_count || outputs.size() != spec.outputs.size()) {
-    fail("the pipeline has ", input_count, " inputs and ", spec.outputs.size(), " outputs, but was given ", inputs.size(),
-         " and ", outputs.size());
+    fail("the pipeline has ", input_count, " inputs and ", spec.outputs.size(), " outputs, but was given ",
+         inputs.size(), " and ", outputs.size());
   }
-  const auto bytes_of = [&](ir::ValueId id) { return product(evaluate(spec.values[id].shape, dims)) * size_of(spec.dtype); };
+  const auto bytes_of = [&](ir::ValueId id) {
+    return product(evaluate(spec.values[id].shape, dims)) * size_of(spec.dtype);
+  };
   llvm::SmallVector<Region, 8> regions;
   for (ir::ValueId id = 0; id < std::ssize(inputs); ++id) {
     regions.push_back({"input", spec.values[id].name, std::bit_cast<uintptr_t>(inputs[id]), bytes_of(id), false});
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
-    regions.push_back({"output", spec.outputs[i].name, std::bit_cast<uintptr_t>(outputs[i]), bytes_of(spec.outputs[i].value), true});
+    regions.push_back(
+        {"output", spec.outputs[i].name, std::bit_cast<uintptr_t>(outputs[i]), bytes_of(spec.outputs[i].value), true});
   }
 
   const bool given = options.workspace != nullptr;
@@ -98,8 +104,8 @@ void Pipeline::run(std::span<const void* const> inputs, std::span<void* const> o
   const size_t available = given ? options.workspace_bytes : state_->workspace.size();
   const size_t needed = state_->executable->workspace_bytes(dims);
   if (available < needed) {
-    fail("this run needs a workspace of ", needed, " bytes, but ", given ? "was given " : "the pipeline's own has ", available,
-         "; see workspace_bytes() and RunOptions");
+    fail("this run needs a workspace of ", needed, " bytes, but ", given ? "was given " : "the pipeline's own has ",
+         available, "; see workspace_bytes() and RunOptions");
   }
   regions.push_back({"the workspace", "", std::bit_cast<uintptr_t>(workspace), needed, true});
   check_regions(regions);

@@ -34,7 +34,9 @@ std::vector<SourceFile> Program::sources() const {
 }
 
 std::vector<SourceFile> Program::ptx() const {
-  return files_of(*plan_, ".ptx", [&](size_t, const compiler::Kernel& kernel) { return compile_kernel(kernel.source, plan_->target).ptx; });
+  return files_of(*plan_, ".ptx", [&](size_t, const compiler::Kernel& kernel) {
+    return compile_kernel(kernel.source, plan_->target).ptx;
+  });
 }
 
 std::vector<SourceFile> Program::cubins() const {

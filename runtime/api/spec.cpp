@@ -45,9 +45,13 @@ Dims Spec::dims() const {
   return dims;
 }
 
-std::vector<TensorInfo> Spec::inputs(const Dims& dims) const { return spec_->infos(ir::Value::Input, ordered_dims(*spec_, dims)); }
+std::vector<TensorInfo> Spec::inputs(const Dims& dims) const {
+  return spec_->infos(ir::Value::Input, ordered_dims(*spec_, dims));
+}
 std::vector<TensorInfo> Spec::weights() const { return spec_->infos(ir::Value::Weight, {}); }
-std::vector<TensorInfo> Spec::outputs(const Dims& dims) const { return spec_->output_infos(ordered_dims(*spec_, dims)); }
+std::vector<TensorInfo> Spec::outputs(const Dims& dims) const {
+  return spec_->output_infos(ordered_dims(*spec_, dims));
+}
 std::string Spec::describe() const { return ir::describe(*spec_); }
 
 Tensors Spec::random_inputs(uint64_t seed, const Dims& dims) const {

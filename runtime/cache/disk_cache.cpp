@@ -28,7 +28,9 @@ std::string cache_directory() {
 std::string entry_path(const std::string& key) { return str(cache_directory(), "/llvmcache-", key); }
 
 /// An entry starts with this, so that damage shows, and so does an entry under the wrong name.
-std::string checksum(const std::string& key, std::string_view contents) { return compiler::hash_text(str(key, contents)); }
+std::string checksum(const std::string& key, std::string_view contents) {
+  return compiler::hash_text(str(key, contents));
+}
 
 }  // namespace
 
@@ -58,7 +60,8 @@ void write_cache(const std::string& key, const std::string& contents) {
   } catch (const Error& error) {
     static std::once_flag warned;
     std::call_once(warned, [&] {
-      llvm::errs() << "upfuse: warning: going on without a cache on disk: " << error.what() << "; UPFUSE_CACHE_DIR moves it\n";
+      llvm::errs() << "upfuse: warning: going on without a cache on disk: " << error.what()
+                   << "; UPFUSE_CACHE_DIR moves it\n";
     });
   }
 }

@@ -44,7 +44,8 @@ std::vector<Cubin> cubins_of(const compiler::Plan& plan) {
   std::vector<Cubin> cubins(plan.steps.size());
   parallel_for(std::ssize(cubins), 1, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      if (const auto* kernel = std::get_if<compiler::Kernel>(&plan.steps[i].work)) cubins[i] = cubin_of(kernel->source, plan.target);
+      if (const auto* kernel = std::get_if<compiler::Kernel>(&plan.steps[i].work))
+        cubins[i] = cubin_of(kernel->source, plan.target);
     }
   });
   return cubins;

@@ -59,9 +59,10 @@ std::optional<Tensor> read_floats(llvm::StringRef data, const Ints& shape, FileF
   Tensor tensor{shape, std::vector<float>(data.size() / type.size), type.dtype};
   parallel_for(std::ssize(tensor.values), kElementGrain, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      tensor.values[i] = type.size == 8
-                             ? static_cast<float>(std::bit_cast<double>(llvm::support::endian::read64le(data.data() + i * 8)))
-                             : load_element(data.data(), i, type.dtype);
+      tensor.values[i] =
+          type.size == 8
+              ? static_cast<float>(std::bit_cast<double>(llvm::support::endian::read64le(data.data() + i * 8)))
+              : load_element(data.data(), i, type.dtype);
     }
   });
   return tensor;

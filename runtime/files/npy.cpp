@@ -19,13 +19,15 @@ Tensor load_npy(const std::string& path) {
   llvm::StringRef bytes = file->getBuffer();
   if (!bytes.consume_front("\x93NUMPY") || bytes.size() < 6) refuse("it does not start like one");
   const bool short_length = bytes[0] == 1;
-  const size_t length = short_length ? llvm::support::endian::read16le(bytes.data() + 2) : llvm::support::endian::read32le(bytes.data() + 2);
+  const size_t length = short_length ? llvm::support::endian::read16le(bytes.data() + 2)
+                                     : llvm::support::endian::read32le(bytes.data() + 2);
   bytes = bytes.drop_front(short_length ? 4 : 6);
   if (length > bytes.size()) refuse("its header is cut short");
 
   const auto field = [&](const char* key, const char* pattern) {
     llvm::SmallVector<llvm::StringRef> groups;
-    if (!llvm::Regex(str("'", key, "': *", pattern)).match(bytes.take_front(length), &groups)) refuse("its header lacks ", key);
+    if (!llvm::Regex(str("'", key, "': *", pattern)).match(bytes.take_front(length), &groups))
+      refuse("its header lacks ", key);
     return groups[1];
   };
   const llvm::StringRef type = field("descr", "'([^']*)'");
@@ -45,7 +47,8 @@ Tensor load_npy(const std::string& path) {
 
   Ints strides = strides_of(Ints(shape.rbegin(), shape.rend()));
   std::reverse(strides.begin(), strides.end());
-  tensor->values = ir::tabulate(shape, [&](const Ints& index) { return tensor->values[ir::offset_of(index, strides)]; }).values;
+  tensor->values =
+      ir::tabulate(shape, [&](const Ints& index) { return tensor->values[ir::offset_of(index, strides)]; }).values;
   return std::move(*tensor);
 }
 

@@ -14,8 +14,10 @@
 namespace upfuse {
 namespace {
 
-constexpr std::array<std::pair<const char*, FileFloat>, 4> kTypes{
-    {{"F32", {4, DType::Float32}}, {"F16", {2, DType::Float16}}, {"BF16", {2, DType::BFloat16}}, {"F64", {8, DType::Float32}}}};
+constexpr std::array<std::pair<const char*, FileFloat>, 4> kTypes{{{"F32", {4, DType::Float32}},
+                                                                   {"F16", {2, DType::Float16}},
+                                                                   {"BF16", {2, DType::BFloat16}},
+                                                                   {"F64", {8, DType::Float32}}}};
 
 struct Record {
   std::string dtype;
@@ -28,7 +30,8 @@ std::optional<Record> read_record(const llvm::json::Value& value, int64_t data_b
   llvm::json::ObjectMapper fields(value, root);
   const bool complete = fields && fields.map("dtype", record.dtype) && fields.map("shape", record.shape) &&
                         fields.map("data_offsets", record.offsets) && record.offsets.size() == 2;
-  if (!complete || record.offsets[0] < 0 || record.offsets[0] > record.offsets[1] || record.offsets[1] > data_bytes) return {};
+  if (!complete || record.offsets[0] < 0 || record.offsets[0] > record.offsets[1] || record.offsets[1] > data_bytes)
+    return {};
   return record;
 }
 
@@ -56,7 +59,8 @@ Tensors load_safetensors(const std::string& path, const std::set<std::string>& w
   const std::unique_ptr<llvm::MemoryBuffer> file = read_file(path);
   const llvm::StringRef bytes = file->getBuffer();
   if (std::string_view(bytes).starts_with("\x93NUMPY")) refuse("it is a .npy file, which needs a name: NAME=FILE.npy");
-  if (bytes.size() < 8 || llvm::support::endian::read64le(bytes.data()) > bytes.size() - 8) refuse("its header is cut short");
+  if (bytes.size() < 8 || llvm::support::endian::read64le(bytes.data()) > bytes.size() - 8)
+    refuse("its header is cut short");
   const llvm::StringRef json = bytes.substr(8, llvm::support::endian::read64le(bytes.data()));
   const llvm::StringRef data = bytes.substr(8 + json.size());
   if (nests_deeply(json)) refuse("its header is nested too deeply");
@@ -71,12 +75,14 @@ Tensors load_safetensors(const std::string& path, const std::set<std::string>& w
     const std::optional<Record> record = read_record(entry.second, static_cast<int64_t>(data.size()));
     if (!record) refuse("tensor ", quote(name), " is malformed or lies beyond the end");
     if (!wanted.empty() && !wanted.contains(name)) continue;
-    const auto* type = std::find_if(kTypes.begin(), kTypes.end(), [&](const auto& known) { return record->dtype == known.first; });
+    const auto* type =
+        std::find_if(kTypes.begin(), kTypes.end(), [&](const auto& known) { return record->dtype == known.first; });
     if (type == kTypes.end()) {
       if (wanted.empty()) continue;
       fail("tensor ", quote(name), " in ", quote(path), " is ", quote(record->dtype), ", not F16, BF16, F32 or F64");
     }
-    std::optional<Tensor> tensor = read_floats(data.slice(record->offsets[0], record->offsets[1]), record->shape, type->second);
+    std::optional<Tensor> tensor =
+        read_floats(data.slice(record->offsets[0], record->offsets[1]), record->shape, type->second);
     if (!tensor) refuse("the bytes of tensor ", quote(name), " do not fit its shape ", bracketed(record->shape));
     tensors[name] = std::move(*tensor);
   }

@@ -48,7 +48,8 @@ const Descriptor& Descriptor::finalize(const char* action) const {
   return *this;
 }
 
-int64_t Descriptor::read(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, int64_t most, void* values) const {
+int64_t Descriptor::read(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, int64_t most,
+                         void* values) const {
   int64_t count = 0;
   check(cudnn().cudnnBackendGetAttribute(get(), name, type, most, &count, values), "asking about an engine");
   return std::min(count, most);

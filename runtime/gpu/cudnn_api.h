@@ -48,14 +48,16 @@ class Descriptor {
     return set_array(name, CUDNN_TYPE_INT64, std::ssize(values), values.data());
   }
   Descriptor& set(cudnnBackendAttributeName_t name, const Descriptor& other);
-  Descriptor& set_array(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, int64_t count, const void* values);
+  Descriptor& set_array(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, int64_t count,
+                        const void* values);
 
   [[nodiscard]] bool try_finalize() const;
   const Descriptor& finalize(const char* action) const;  // NOLINT(modernize-use-nodiscard): for chaining
 
   /// Up to `most` values of an attribute.
   template <class T>
-  [[nodiscard]] std::vector<T> values(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, int64_t most) const {
+  [[nodiscard]] std::vector<T> values(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
+                                      int64_t most) const {
     std::vector<T> list(most);
     list.resize(read(name, type, most, list.data()));
     return list;

@@ -40,26 +40,30 @@ Descriptor describe_tensor(const compiler::Buffer& buffer, Layout layout, const 
 
 /// Results must repeat and keep the spec's precision, a NaN must stay in its place, and nothing may compile.
 bool is_usable(const Descriptor& configuration, bool allows_tensor_cores) {
-  const Descriptor engine = configuration.children(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
-  for (const auto note : engine.values<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
-                                                                    CUDNN_NUMERICAL_NOTE_TYPE_COUNT)) {
-    const bool harmless = note == CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP || (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && allows_tensor_cores);
+  const Descriptor engine =
+      configuration.children(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
+  for (const auto note : engine.values<cudnnBackendNumericalNote_t>(
+           CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT)) {
+    const bool harmless = note == CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP ||
+                          (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && allows_tensor_cores);
     if (!harmless) return false;
   }
-  const auto notes = engine.values<cudnnBackendBehaviorNote_t>(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE,
-                                                               CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
+  const auto notes = engine.values<cudnnBackendBehaviorNote_t>(
+      CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
   return std::count(notes.begin(), notes.end(), CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;
 }
 
 }  // namespace
 
-CudnnConvolution::CudnnConvolution(const Context& context, const compiler::Plan& plan, const compiler::Step& step, const Ints& dims)
+CudnnConvolution::CudnnConvolution(const Context& context, const compiler::Plan& plan, const compiler::Step& step,
+                                   const Ints& dims)
     : call_(std::get<compiler::CudnnCall>(step.work)), handle_(nullptr, cudnn().cudnnDestroy) {
   cudnnHandle_t handle = nullptr;
   check(cudnn().cudnnCreate(&handle), "starting");
   handle_.reset(handle);
-  std::string problem = str("cuDNN ", cudnn().cudnnGetVersion(), " on ", context.card(), call_.transposed, call_.allows_tensor_cores,
-                            bracketed(call_.stride), bracketed(call_.padding), bracketed(call_.dilation));
+  std::string problem =
+      str("cuDNN ", cudnn().cudnnGetVersion(), " on ", context.card(), call_.transposed, call_.allows_tensor_cores,
+          bracketed(call_.stride), bracketed(call_.padding), bracketed(call_.dilation));
   for (const compiler::BufferId id : step.buffers) {
     const compiler::Buffer& buffer = buffers_.emplace_back(plan.buffers[id]);
     problem += str(bracketed(hints(buffer.shape)), name_of(buffer.dtype), name_of(buffer.layout));
@@ -85,24 +89,30 @@ Descriptor CudnnConvolution::describe(const Ints& dims) const {
   const Descriptor weights = describe_tensor(buffers_[1], layout, dims, 1);
   const Descriptor output = describe_tensor(buffers_[2], layout, dims, 2);
   const Ints padding = with_height(call_.padding, 0, 0);
-  const Descriptor convolution = Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
-                                     .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
-                                     .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
-                                     .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, Ints{std::ssize(padding)})
-                                     .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, padding)
-                                     .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, padding)
-                                     .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, with_height(call_.dilation, 0, 1))
-                                     .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, with_height(call_.stride, 0, 1))
-                                     .finalize("describing a convolution");
+  const Descriptor convolution =
+      Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
+          .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
+          .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
+          .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, Ints{std::ssize(padding)})
+          .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, padding)
+          .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, padding)
+          .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, with_height(call_.dilation, 0, 1))
+          .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, with_height(call_.stride, 0, 1))
+          .finalize("describing a convolution");
   const bool back = call_.transposed;
   const Descriptor operation =
-      Descriptor(back ? CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR : CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
+      Descriptor(back ? CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR
+                      : CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
           .set(back ? CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY : CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, input)
           .set(back ? CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W : CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, weights)
           .set(back ? CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX : CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, output)
-          .set(back ? CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC : CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, convolution)
-          .set(back ? CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA : CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_TYPE_FLOAT, 1.0F)
-          .set(back ? CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA : CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, CUDNN_TYPE_FLOAT, 0.0F)
+          .set(back ? CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC
+                    : CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
+               convolution)
+          .set(back ? CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA : CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
+               CUDNN_TYPE_FLOAT, 1.0F)
+          .set(back ? CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA : CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA,
+               CUDNN_TYPE_FLOAT, 0.0F)
           .finalize("checking a convolution");
   return Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
       .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation)
@@ -115,7 +125,8 @@ std::vector<Descriptor> CudnnConvolution::configurations(const Ints& dims) const
   std::vector<Descriptor> usable;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     Descriptor heuristic(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
-    heuristic.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph).set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
+    heuristic.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
+        .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
     if (!heuristic.try_finalize()) continue;
     for (const Descriptor& configuration :
          heuristic.children(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, kMaxConfigurations)) {
@@ -127,12 +138,15 @@ std::vector<Descriptor> CudnnConvolution::configurations(const Ints& dims) const
 
 std::optional<CudnnConvolution::Engine> CudnnConvolution::build(const Descriptor& configuration) const {
   Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-  plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle_.get()).set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration);
+  plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle_.get())
+      .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration);
   if (!plan.try_finalize()) return {};
-  return Engine{plan, static_cast<size_t>(plan.values<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1).at(0))};
+  return Engine{plan, static_cast<size_t>(
+                          plan.values<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1).at(0))};
 }
 
-std::optional<size_t> CudnnConvolution::fastest(const Context& context, const std::vector<Descriptor>& candidates) const {
+std::optional<size_t> CudnnConvolution::fastest(const Context& context,
+                                                const std::vector<Descriptor>& candidates) const {
   std::vector<DeviceMemory> memory;
   std::vector<void*> tensors;
   for (const compiler::Buffer& buffer : buffers_) {
@@ -168,7 +182,8 @@ const CudnnConvolution::Engine& CudnnConvolution::engine_for(const Ints& dims) {
     if (const std::optional<Engine> engine = build(configuration)) return engines_.emplace(dims, *engine).first->second;
   }
   fail("cuDNN has no deterministic engine of the spec's precision for the convolution from ",
-       bracketed(evaluate(buffers_[0].shape, dims)), " to ", bracketed(evaluate(buffers_[2].shape, dims)), "; use the fused backend");
+       bracketed(evaluate(buffers_[0].shape, dims)), " to ", bracketed(evaluate(buffers_[2].shape, dims)),
+       "; use the fused backend");
 }
 
 size_t CudnnConvolution::workspace_bytes(const Ints& dims) {

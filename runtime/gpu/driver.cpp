@@ -37,7 +37,8 @@ const Driver& driver() {
     int version = 0;
     api->cuDriverGetVersion(&version);
     if (version / 1000 < CUDA_VERSION / 1000) {
-      fail("the NVIDIA driver is for CUDA ", version / 1000, ", and this build needs ", CUDA_VERSION / 1000, "; update the driver");
+      fail("the NVIDIA driver is for CUDA ", version / 1000, ", and this build needs ", CUDA_VERSION / 1000,
+           "; update the driver");
     }
     return api.release();
   }();

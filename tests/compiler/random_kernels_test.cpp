@@ -12,7 +12,8 @@ TEST_SUITE("random_kernels") {
   TEST_CASE("random specs and schedules agree with the reference on the host") {
     constexpr int kCount = 100;
     const char* seed = std::getenv("UPFUSE_SEED");
-    const auto trials = random_trials(seed != nullptr ? std::stoull(seed) : 1, kCount, {"wgmma", "fma", "wgmma", "mma", "cudnn"}, false);
+    const auto trials = random_trials(seed != nullptr ? std::stoull(seed) : 1, kCount,
+                                      {"wgmma", "fma", "wgmma", "mma", "cudnn"}, false);
     CHECK(check_trials(trials, run_plan_on_host) > kCount * 3 / 4);
   }
 }

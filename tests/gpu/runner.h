@@ -24,7 +24,8 @@ inline Tensors run_plan_on_gpu(const ir::Spec& spec, const compiler::Plan& plan,
   Tensors first = testbed.outputs();
   testbed.run(executable);
   for (const auto& [name, tensor] : testbed.outputs()) {
-    const bool same = std::memcmp(tensor.values.data(), first.at(name).values.data(), tensor.values.size() * sizeof(float)) == 0;
+    const bool same =
+        std::memcmp(tensor.values.data(), first.at(name).values.data(), tensor.values.size() * sizeof(float)) == 0;
     if (!same) throw std::runtime_error("a second run gave other bits");
   }
   return first;

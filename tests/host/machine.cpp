@@ -106,7 +106,8 @@ void run_block(Block& state, char* stacks) {
     makecontext(&thread.context, thread_main, 0);
   }
   const auto count = static_cast<int>(state.threads.size());
-  for (int left = count, idle = 0; left > 0; state.current = (state.current + (state.index % 2 == 0 ? 1 : count - 1)) % count) {
+  for (int left = count, idle = 0; left > 0;
+       state.current = (state.current + (state.index % 2 == 0 ? 1 : count - 1)) % count) {
     Thread& thread = state.thread();
     const bool blocked = thread.done || (thread.gate != nullptr && thread.gate->phase == thread.phase);
     idle = blocked ? idle + 1 : 0;
@@ -134,17 +135,23 @@ float dot(HostOperand type, const unsigned* a, const unsigned* b, int words) {
 /// 16 bytes of a row of the matrix that a wgmma descriptor names.
 const unsigned* matrix_unit(uint64_t descriptor, int row, int unit) {
   const auto field = [&](int shift) { return static_cast<unsigned>(descriptor >> shift & 0x3fff) * 16; };
-  return static_cast<const unsigned*>(host_shared(field(0) + unit * field(16) + row / 8 * field(32) + row % 8 * 16, 16));
+  return static_cast<const unsigned*>(
+      host_shared(field(0) + unit * field(16) + row / 8 * field(32) + row % 8 * 16, 16));
 }
 
 }  // namespace
 
 void launch_on_host(const HostLaunch& launch, const std::function<void()>& kernel) {
   // Left untouched, so that only the pages in use are ever mapped.
-  const std::unique_ptr<char, decltype(&std::free)> stacks(static_cast<char*>(std::malloc(launch.threads * kStackBytes)), std::free);
+  const std::unique_ptr<char, decltype(&std::free)> stacks(
+      static_cast<char*>(std::malloc(launch.threads * kStackBytes)), std::free);
   // Backwards, so that a block which spills into a later one's output is not covered up by it.
   for (auto index = static_cast<int>(launch.blocks); index-- > 0;) {
-    Block state{launch, kernel, index, std::vector<Thread>(launch.threads), std::vector<Warp>(launch.threads / kLanes),
+    Block state{launch,
+                kernel,
+                index,
+                std::vector<Thread>(launch.threads),
+                std::vector<Warp>(launch.threads / kLanes),
                 std::vector<char>(launch.shared_bytes, '\xff')};
     run_block(state, stacks.get());
   }
@@ -163,7 +170,8 @@ unsigned host_shared_start() { return kSharedStart; }
 void* host_shared(unsigned address, unsigned bytes) {
   const size_t offset = address - kSharedStart;
   const unsigned alignment = std::min(bytes, 16U);
-  if (offset + bytes > block->shared.size() || (address | bytes) % alignment != 0) fault("stray access to shared memory at ", offset);
+  if (offset + bytes > block->shared.size() || (address | bytes) % alignment != 0)
+    fault("stray access to shared memory at ", offset);
   return &block->shared[offset];
 }
 
@@ -218,7 +226,8 @@ void host_queue_multiply(HostOperand type, int columns, float* sums, unsigned lo
     for (int i = 0; i < columns / 2; ++i) {
       const int row = first_row + i / 2 % 2 * 8;
       const int column = i / 4 * 8 + lane % 4 * 2 + i % 2;
-      for (int unit = 0; unit < 2; ++unit) sums[i] += dot(type, matrix_unit(a, row, unit), matrix_unit(b, column, unit), 4);
+      for (int unit = 0; unit < 2; ++unit)
+        sums[i] += dot(type, matrix_unit(a, row, unit), matrix_unit(b, column, unit), 4);
     }
   });
 }

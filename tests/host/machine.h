@@ -27,7 +27,8 @@ UPFUSE_HOST_CALL void host_barrier_arrive(unsigned barrier);
 UPFUSE_HOST_CALL void host_barrier_wait(unsigned barrier, unsigned parity);
 
 /// A wgmma runs as late as it may, at the wait for it, so that reusing its operands too early shows.
-UPFUSE_HOST_CALL void host_queue_multiply(HostOperand type, int columns, float* sums, unsigned long long a, unsigned long long b);
+UPFUSE_HOST_CALL void host_queue_multiply(HostOperand type, int columns, float* sums, unsigned long long a,
+                                          unsigned long long b);
 UPFUSE_HOST_CALL void host_commit();
 UPFUSE_HOST_CALL void host_wait(int pending);
 

@@ -41,9 +41,10 @@ Entry compile_for_host(const compiler::Kernel& kernel) {
     const std::string source = kernel_folder().write(
         name + ".cpp", str(kernel.source, "extern \"C\" void enter(const Kernel* k) { ", kernel.entry, "(*k); }\n"));
     const std::string partial = str(library, ".", std::bit_cast<uintptr_t>(&kernel));
-    const Outcome outcome = execute({UPFUSE_HOST_COMPILER, "-std=c++20", "-Og", "-w", "-fPIC", "-shared", "-nostdlib", "-fno-exceptions",
-                                     "-fno-strict-aliasing", source, "-o", partial});
-    ensure(outcome.status == 0 && !llvm::sys::fs::rename(partial, library), "the host's compiler refuses a kernel:\n", outcome.errors);
+    const Outcome outcome = execute({UPFUSE_HOST_COMPILER, "-std=c++20", "-Og", "-w", "-fPIC", "-shared", "-nostdlib",
+                                     "-fno-exceptions", "-fno-strict-aliasing", source, "-o", partial});
+    ensure(outcome.status == 0 && !llvm::sys::fs::rename(partial, library), "the host's compiler refuses a kernel:\n",
+           outcome.errors);
   }
   void* const handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) fail(dlerror());
@@ -55,7 +56,8 @@ class HostRun {
   HostRun(const ir::Spec& spec, const compiler::Plan& plan, const Tensors& tensors)
       : spec_(spec), plan_(plan), dims_(spec.dims_of(tensors)), workspace_(plan.workspace_bytes.at(dims_), '\xff') {
     for (const Buffer& buffer : plan.buffers) {
-      std::vector<char>& bytes = memory_.emplace_back(buffer.role == Buffer::Temporary ? 0 : buffer.bytes().at(dims_), '\xff');
+      std::vector<char>& bytes =
+          memory_.emplace_back(buffer.role == Buffer::Temporary ? 0 : buffer.bytes().at(dims_), '\xff');
       if (buffer.role == Buffer::Constant) bytes = bind_constant(spec, plan, buffer, tensors);
       if (buffer.role == Buffer::Input) encode(tensors.at(spec.values[buffer.index].name), info(buffer), bytes.data());
     }
@@ -73,7 +75,9 @@ class HostRun {
   }
 
  private:
-  [[nodiscard]] TensorInfo info(const Buffer& buffer) const { return {"", evaluate(buffer.shape, dims_), buffer.dtype, buffer.layout}; }
+  [[nodiscard]] TensorInfo info(const Buffer& buffer) const {
+    return {"", evaluate(buffer.shape, dims_), buffer.dtype, buffer.layout};
+  }
 
   char* address(BufferId id) {
     const Buffer& buffer = plan_.buffers[id];
@@ -108,7 +112,8 @@ class HostRun {
       const int64_t room = large[i + 2] + 2 * call.padding[i] - call.dilation[i] * (kernel[i] - 1) - 1;
       ensure(small[i + 2] == room / call.stride[i] + 1, "cuDNN would refuse these sizes");
     }
-    const ir::ConvOp conv{call.transposed, kernel, call.stride, call.padding, call.dilation, large[1] / weights.shape[1], 0, {}};
+    const ir::ConvOp conv{
+        call.transposed, kernel, call.stride, call.padding, call.dilation, large[1] / weights.shape[1], 0, {}};
     encode(ir::reference::convolve(conv, x, weights, nullptr, y.shape), y, address(step.buffers[2]));
   }
 

@@ -20,7 +20,9 @@ extern "C" float fabsf(float), fminf(float, float), fmaxf(float, float), fmaf(fl
 namespace upfuse {
 
 template <class T>
-constexpr HostOperand kOperand = is_same<T, float> ? kHostTf32 : is_same<T, float16> ? kHostFloat16 : kHostBFloat16;
+constexpr HostOperand kOperand = is_same<T, float>     ? kHostTf32
+                                 : is_same<T, float16> ? kHostFloat16
+                                                       : kHostBFloat16;
 
 inline int thread_index() { return host_thread(); }
 inline int block_index() { return host_block(); }

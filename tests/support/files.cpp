@@ -16,7 +16,9 @@ std::string source_path(const std::string& relative) {
   return std::filesystem::exists("tests/data/cases.yaml") ? relative : UPFUSE_SOURCE_DIR "/" + relative;
 }
 
-std::string program_path(const std::string& name) { return std::filesystem::read_symlink("/proc/self/exe").replace_filename(name); }
+std::string program_path(const std::string& name) {
+  return std::filesystem::read_symlink("/proc/self/exe").replace_filename(name);
+}
 
 std::vector<std::string> spec_paths() {
   std::vector<std::string> paths;
@@ -52,7 +54,8 @@ Outcome execute(const std::vector<std::string>& command, const std::vector<std::
   std::vector<llvm::StringRef> arguments{"env"};
   arguments.insert(arguments.end(), settings.begin(), settings.end());
   arguments.insert(arguments.end(), command.begin(), command.end());
-  const int status = llvm::sys::ExecuteAndWait("/usr/bin/env", arguments, {}, {llvm::StringRef(), llvm::StringRef(output), llvm::StringRef(errors)});
+  const int status = llvm::sys::ExecuteAndWait("/usr/bin/env", arguments, {},
+                                               {llvm::StringRef(), llvm::StringRef(output), llvm::StringRef(errors)});
   return {status, read_text(output), read_text(errors)};
 }
 

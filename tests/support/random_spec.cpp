@@ -21,7 +21,9 @@ class Generator {
     for (int64_t count = between(0, 5); count > 0; --count) add_op();
     if (chance(12) && shape().size() >= 3 && shape().size() <= 5) append(convolution(shape(), "second"));
     const bool has_more = read().ops.back().result != value_named("up");
-    return text() + (has_more && chance(12) ? str("outputs: [up, \"", read().values[read().ops.back().result].name, "\"]\n") : "");
+    return text() + (has_more && chance(12)
+                         ? str("outputs: [up, \"", read().values[read().ops.back().result].name, "\"]\n")
+                         : "");
   }
 
  private:
@@ -33,12 +35,18 @@ class Generator {
     return choices.begin()[between(0, std::ssize(choices) - 1)];
   }
 
-  [[nodiscard]] std::string text() const { return str(header_, "inputs:\n", inputs_, "params:\n", params_, "ops:\n", ops_); }
+  [[nodiscard]] std::string text() const {
+    return str(header_, "inputs:\n", inputs_, "params:\n", params_, "ops:\n", ops_);
+  }
   [[nodiscard]] ir::Spec read() const { return ir::read_spec(text(), "random"); }
-  [[nodiscard]] Ints shape() const { return ops_.empty() ? input_ : hints(read().values[read().ops.back().result].shape); }
+  [[nodiscard]] Ints shape() const {
+    return ops_.empty() ? input_ : hints(read().values[read().ops.back().result].shape);
+  }
   [[nodiscard]] ir::ValueId value_named(const std::string& name) const {
     const std::vector<ir::Value> values = read().values;
-    return static_cast<ir::ValueId>(std::find_if(values.begin(), values.end(), [&](const ir::Value& v) { return v.name == name; }) - values.begin());
+    return static_cast<ir::ValueId>(
+        std::find_if(values.begin(), values.end(), [&](const ir::Value& v) { return v.name == name; }) -
+        values.begin());
   }
 
   /// Keeps the op only if the spec stays valid, small, and large enough for its error to mean something.
@@ -48,7 +56,8 @@ class Generator {
       const ir::Spec spec = read();
       const Ints result = shape();
       const auto* conv = std::get_if<ir::ConvOp>(&spec.ops.back().detail);
-      const int64_t work = conv == nullptr ? 0 : product(result) / result[1] * elements(spec.values[conv->weight].shape).hint();
+      const int64_t work =
+          conv == nullptr ? 0 : product(result) / result[1] * elements(spec.values[conv->weight].shape).hint();
       if (product(result) >= 8 && product(result) <= kMaxElements && work <= kMaxWork) return true;
     } catch (const Error&) {
       // Not every op fits every shape.
@@ -67,8 +76,9 @@ class Generator {
     input_.push_back(chance(30) ? pick<int64_t>({8, 16, 32, 64, 128}) : between(1, rank == 1 ? 300 : 40));
     inputs_ = str("  x: ", bracketed(input_), "\n");
     params_ = ops_ = "";
-    if (chance(25)) append(pick<std::string>({"leaky_relu: 0.1", "add: 0.5", "elu", "pad: {pad: [1, 2], mode: reflect}", "pad: [2, 0]",
-                                              "cat: {inputs: [x, x]}", "max_pool: 2"}));
+    if (chance(25))
+      append(pick<std::string>({"leaky_relu: 0.1", "add: 0.5", "elu", "pad: {pad: [1, 2], mode: reflect}",
+                                "pad: [2, 0]", "cat: {inputs: [x, x]}", "max_pool: 2"}));
     return append(convolution(shape(), "up"));
   }
 
@@ -84,11 +94,12 @@ class Generator {
       extra.push_back(between(0, std::max(stride.back(), dilation.back()) - 1));
     }
     const int64_t groups = chance(75) ? 1 : pick<int64_t>({2, 4, input[1]});
-    const int64_t outputs = groups * (groups == 1 ? pick<int64_t>({1, 3, 8, 16, 17, 24, 32, 40, 64}) : pick<int64_t>({1, 1, 2, 8, 12}));
-    return str(transposed ? "conv_transpose" : "conv", ": {name: ", name, ", out_channels: ", outputs, ", groups: ", groups,
-               ", kernel_size: ", bracketed(kernel), ", stride: ", bracketed(stride), ", padding: ", bracketed(padding),
-               ", dilation: ", bracketed(dilation), transposed ? ", output_padding: " + bracketed(extra) : "",
-               chance(20) ? ", bias: false}" : "}");
+    const int64_t outputs =
+        groups * (groups == 1 ? pick<int64_t>({1, 3, 8, 16, 17, 24, 32, 40, 64}) : pick<int64_t>({1, 1, 2, 8, 12}));
+    return str(transposed ? "conv_transpose" : "conv", ": {name: ", name, ", out_channels: ", outputs,
+               ", groups: ", groups, ", kernel_size: ", bracketed(kernel), ", stride: ", bracketed(stride),
+               ", padding: ", bracketed(padding), ", dilation: ", bracketed(dilation),
+               transposed ? ", output_padding: " + bracketed(extra) : "", chance(20) ? ", bias: false}" : "}");
   }
 
   /// A new param or input that broadcasts to `shape`.
@@ -120,7 +131,10 @@ class Generator {
     const bool roomy = now.size() > 2 && product(std::span(now).subspan(2)) >= 16;
     switch (between(0, 11)) {
       case 0:
-      case 1: append(pick<std::string>({"relu", "mish", "gelu", "silu", "tanh", "hardswish", "clamp: {min: -1, max: 1.5}", "mul: -0.75", "prelu", "batch_norm"})); break;
+      case 1:
+        append(pick<std::string>({"relu", "mish", "gelu", "silu", "tanh", "hardswish", "clamp: {min: -1, max: 1.5}",
+                                  "mul: -0.75", "prelu", "batch_norm"}));
+        break;
       case 2:
       case 3: {
         const char* op = pick({"add", "mul", "sub", "maximum"});
@@ -128,10 +142,14 @@ class Generator {
         break;
       }
       case 4:
-      case 5: append(pick<std::string>({"max_pool: 2", "avg_pool: 2", "max_pool: 3", "avg_pool: {kernel_size: 3, stride: 2}"})); break;
+      case 5:
+        append(
+            pick<std::string>({"max_pool: 2", "avg_pool: 2", "max_pool: 3", "avg_pool: {kernel_size: 3, stride: 2}"}));
+        break;
       case 6:
-        append(pick<std::string>({"max_pool: {kernel_size: 3, stride: 2, padding: 1, ceil_mode: true}", "adaptive_avg_pool: 3",
-                                  "avg_pool: {kernel_size: 2, padding: 1, count_include_pad: false}", "adaptive_avg_pool: 1"}));
+        append(pick<std::string>(
+            {"max_pool: {kernel_size: 3, stride: 2, padding: 1, ceil_mode: true}", "adaptive_avg_pool: 3",
+             "avg_pool: {kernel_size: 2, padding: 1, count_include_pad: false}", "adaptive_avg_pool: 1"}));
         break;
       case 7:
       case 8: {
@@ -146,9 +164,13 @@ class Generator {
         break;
       }
       case 10:
-        if (roomy) append(pick<std::string>({"instance_norm", "group_norm: 4", "group_norm: 1", "batch_norm: {training: true}"}));
+        if (roomy)
+          append(
+              pick<std::string>({"instance_norm", "group_norm: 4", "group_norm: 1", "batch_norm: {training: true}"}));
         break;
-      default: append(pick<std::string>({"slice: {dim: -1, start: 1, end: -2}", "slice: {dim: 1, start: 2}", "pad: {pad: [1, 1], mode: replicate}", "cat: {inputs: [up, up]}"}));
+      default:
+        append(pick<std::string>({"slice: {dim: -1, start: 1, end: -2}", "slice: {dim: 1, start: 2}",
+                                  "pad: {pad: [1, 1], mode: replicate}", "cat: {inputs: [up, up]}"}));
     }
   }
 

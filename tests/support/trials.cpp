@@ -65,14 +65,16 @@ int check_trials(const std::vector<Trial>& trials, const PlanRunner& run, const 
         const bool not_served = std::string_view(error.what()).starts_with("no schedule with");
         if (trial.seed == 0 || !not_served) complaints[i] = error.what();
       }
-      if (!complaints[i].empty()) complaints[i] += str("\nroute '", trial.route, "', seed ", trial.seed, "\n", schedules, trial.spec);
+      if (!complaints[i].empty())
+        complaints[i] += str("\nroute '", trial.route, "', seed ", trial.seed, "\n", schedules, trial.spec);
     }
   });
   for (const std::string& complaint : complaints) CHECK_MESSAGE(complaint.empty(), complaint);
   return ran;
 }
 
-std::vector<Trial> random_trials(uint64_t first_seed, int count, const std::vector<std::string>& routes, bool every_route) {
+std::vector<Trial> random_trials(uint64_t first_seed, int count, const std::vector<std::string>& routes,
+                                 bool every_route) {
   std::vector<Trial> trials;
   for (uint64_t seed = first_seed; seed < first_seed + count; ++seed) {
     const std::string spec = random_spec(seed);

@@ -24,13 +24,16 @@ struct Trial {
 compiler::Target small_card(compiler::Target target = {});
 
 /// The plan for a route as in Trial.
-compiler::Plan plan_for(const ir::Spec& spec, const std::string& route, const compiler::Target& target = small_card(), uint64_t seed = 0);
+compiler::Plan plan_for(const ir::Spec& spec, const std::string& route, const compiler::Target& target = small_card(),
+                        uint64_t seed = 0);
 
 /// Runs the trials on all cores, and fails the test for each that disagrees. A trial with a seed is passed over where
 /// its route has no schedule. Returns how many ran.
-int check_trials(const std::vector<Trial>& trials, const PlanRunner& run, const compiler::Target& target = small_card());
+int check_trials(const std::vector<Trial>& trials, const PlanRunner& run,
+                 const compiler::Target& target = small_card());
 
 /// Each of `count` random specs by each of `routes`, or by one of them in turn.
-std::vector<Trial> random_trials(uint64_t first_seed, int count, const std::vector<std::string>& routes, bool every_route);
+std::vector<Trial> random_trials(uint64_t first_seed, int count, const std::vector<std::string>& routes,
+                                 bool every_route);
 
 }  // namespace upfuse::test

@@ -36,12 +36,13 @@ void print_json(const BenchmarkResult& result) {
 
 void print_table(const BenchmarkResult& result) {
   const auto row = [](const Timing& timing, const std::string& label) {
-    llvm::outs() << llvm::format("%10.4f ms %7.0f GB/s %7.1f TFLOP/s  ", timing.ms, gigabytes_per_second(timing), teraflops(timing))
+    llvm::outs() << llvm::format("%10.4f ms %7.0f GB/s %7.1f TFLOP/s  ", timing.ms, gigabytes_per_second(timing),
+                                 teraflops(timing))
                  << label << "\n";
   };
   llvm::outs() << result.pipeline.name << " on " << result.card
-               << llvm::format(": %.0f%% of the floor (%.4f ms), error %.1e\n", 100 * result.floor_ms / result.pipeline.ms,
-                               result.floor_ms, result.verification.error);
+               << llvm::format(": %.0f%% of the floor (%.4f ms), error %.1e\n",
+                               100 * result.floor_ms / result.pipeline.ms, result.floor_ms, result.verification.error);
   row(result.pipeline, "pipeline");
   for (const Timing& step : result.steps) row(step, "  " + step.name);
 }

@@ -39,7 +39,8 @@ void emit_command(const Program& program, Stage stage, const std::string& path) 
     throw UsageError("--stage cubin needs --output here");
   }
   std::string text;
-  for (const SourceFile& file : files) text += files.size() > 1 ? "// ==== " + file.name + " ====\n" + file.text + "\n" : file.text;
+  for (const SourceFile& file : files)
+    text += files.size() > 1 ? "// ==== " + file.name + " ====\n" + file.text + "\n" : file.text;
   if (path.empty()) {
     llvm::outs() << text;
   } else {

@@ -20,7 +20,8 @@ cl::SubCommand emit("emit", "Show a stage of the compiler; needs no GPU");
 cl::SubCommand run("run", "Run a spec once");
 cl::SubCommand bench("bench", "Time specs on the GPU, on random data, and verify their results");
 
-cl::opt<std::string> spec(cl::Positional, cl::Required, cl::desc("SPEC"), cl::sub(check), cl::sub(emit), cl::sub(run), listed);
+cl::opt<std::string> spec(cl::Positional, cl::Required, cl::desc("SPEC"), cl::sub(check), cl::sub(emit), cl::sub(run),
+                          listed);
 cl::list<std::string> specs(cl::Positional, cl::OneOrMore, cl::desc("SPEC..."), cl::sub(bench), listed);
 
 cl::opt<Backend> backend("backend", cl::desc("What runs the convolutions"), cl::init(Backend::Auto),
@@ -30,10 +31,14 @@ cl::opt<Backend> backend("backend", cl::desc("What runs the convolutions"), cl::
                          cl::sub(emit), cl::sub(run), cl::sub(bench), listed);
 cl::opt<std::string> schedule("schedule", cl::desc("Words that each convolution's schedule must have, such as mma"),
                               cl::value_desc("words"), cl::sub(emit), cl::sub(run), cl::sub(bench), listed);
-cl::opt<bool> no_rewrites("no-rewrites", cl::desc("Turn the algebraic rewrites off"), cl::sub(emit), cl::sub(run), cl::sub(bench), listed);
-cl::opt<bool> tune("tune", cl::desc("Time candidate schedules, and remember the fastest for this card"), cl::sub(run), cl::sub(bench), listed);
-cl::opt<std::string> device("device", cl::desc("auto (default), cpu, cuda or cuda:N"), cl::init("auto"), cl::sub(run), cl::sub(bench), listed);
-cl::opt<std::string> output("output", cl::desc("Where to write the result"), cl::value_desc("path"), cl::sub(emit), cl::sub(run), listed);
+cl::opt<bool> no_rewrites("no-rewrites", cl::desc("Turn the algebraic rewrites off"), cl::sub(emit), cl::sub(run),
+                          cl::sub(bench), listed);
+cl::opt<bool> tune("tune", cl::desc("Time candidate schedules, and remember the fastest for this card"), cl::sub(run),
+                   cl::sub(bench), listed);
+cl::opt<std::string> device("device", cl::desc("auto (default), cpu, cuda or cuda:N"), cl::init("auto"), cl::sub(run),
+                            cl::sub(bench), listed);
+cl::opt<std::string> output("output", cl::desc("Where to write the result"), cl::value_desc("path"), cl::sub(emit),
+                            cl::sub(run), listed);
 
 cl::opt<Stage> stage("stage", cl::desc("What to show"), cl::init(Stage::Cuda),
                      cl::values(clEnumValN(Stage::Ir, "ir", "the graph of primitives"),
@@ -42,9 +47,11 @@ cl::opt<Stage> stage("stage", cl::desc("What to show"), cl::init(Stage::Cuda),
                                 clEnumValN(Stage::Ptx, "ptx", "NVRTC's PTX"),
                                 clEnumValN(Stage::Cubin, "cubin", "machine code")),
                      cl::sub(emit), listed);
-cl::opt<std::string> arch("arch", cl::desc("The GPU architecture (default sm_90)"), cl::init("sm_90"), cl::sub(emit), listed);
+cl::opt<std::string> arch("arch", cl::desc("The GPU architecture (default sm_90)"), cl::init("sm_90"), cl::sub(emit),
+                          listed);
 
-cl::list<std::string> tensors("tensors", cl::desc("Inputs and weights: FILE.safetensors or NAME=FILE.npy; may be repeated"),
+cl::list<std::string> tensors("tensors",
+                              cl::desc("Inputs and weights: FILE.safetensors or NAME=FILE.npy; may be repeated"),
                               cl::value_desc("file"), cl::sub(run), listed);
 cl::opt<bool> verify("verify", cl::desc("Compare with the CPU reference"), cl::sub(run), listed);
 cl::opt<bool> json("json", cl::desc("Print one line of JSON for each spec"), cl::sub(bench), listed);
@@ -56,7 +63,8 @@ int dispatch() {
   llvm::StringRef index = place;
   const bool numbered = index.consume_front("cuda:") && !index.getAsInteger(10, options.device) && options.device >= 0;
   if (!numbered && place != "auto" && place != "cuda" && (place != "cpu" || bench)) {
-    throw UsageError("--device takes " + std::string(bench ? "" : "cpu, ") + "auto, cuda or cuda:N, not '" + device + "'");
+    throw UsageError("--device takes " + std::string(bench ? "" : "cpu, ") + "auto, cuda or cuda:N, not '" + device +
+                     "'");
   }
   if (bench) return bench_command(specs, options, json) ? 0 : kFailed;
   if (!check && !emit && !run) throw UsageError("name a command: check, emit, run or bench (see upfuse --help)");
@@ -75,7 +83,8 @@ int main(int argc, char** argv) {
   for (cl::SubCommand* command : {&check, &emit, &run, &bench}) cl::HideUnrelatedOptions(category, *command);
   cl::HideUnrelatedOptions(category);
   cl::SetVersionPrinter([](llvm::raw_ostream& out) { out << "upfuse " UPFUSE_VERSION "\n"; });
-  if (!cl::ParseCommandLineOptions(argc, argv, "a JIT compiler for transposed convolutions\n", &llvm::errs())) return kWrongUsage;
+  if (!cl::ParseCommandLineOptions(argc, argv, "a JIT compiler for transposed convolutions\n", &llvm::errs()))
+    return kWrongUsage;
   try {
     return dispatch();
   } catch (const upfuse::cli::UsageError& error) {

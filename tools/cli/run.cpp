@@ -11,7 +11,8 @@ namespace upfuse::cli {
 namespace {
 
 Tensors load_one(const std::string& argument, const std::set<std::string>& wanted) {
-  if (llvm::sys::fs::exists(argument) || argument.find('=') == std::string::npos) return load_safetensors(argument, wanted);
+  if (llvm::sys::fs::exists(argument) || argument.find('=') == std::string::npos)
+    return load_safetensors(argument, wanted);
   // A name may hold an equals sign too.
   for (const std::string& name : llvm::reverse(wanted)) {
     if (argument.starts_with(name + "=")) return {{name, load_npy(argument.substr(name.size() + 1))}};
@@ -45,7 +46,8 @@ Tensors load_tensors(const Spec& spec, const std::vector<std::string>& arguments
 void compile_without_gpu(const Spec& spec, const Options& options) {
   try {
     const size_t kernels = Program(spec, options).cubins().size();
-    note("generated and compiled " + std::to_string(kernels) + " CUDA kernel" + (kernels == 1 ? "" : "s") + " for sm_90");
+    note("generated and compiled " + std::to_string(kernels) + " CUDA kernel" + (kernels == 1 ? "" : "s") +
+         " for sm_90");
   } catch (const Error& error) {
     note(std::string("the CUDA was not compiled: ") + error.what());
   }
@@ -66,7 +68,8 @@ void summarise(const std::string& name, const Tensor& tensor) {
   llvm::outs() << "]";
   if (!tensor.values.empty()) {
     const auto [low, high] = std::minmax_element(tensor.values.begin(), tensor.values.end());
-    const double mean = std::accumulate(tensor.values.begin(), tensor.values.end(), 0.0) / static_cast<double>(tensor.values.size());
+    const double mean =
+        std::accumulate(tensor.values.begin(), tensor.values.end(), 0.0) / static_cast<double>(tensor.values.size());
     llvm::outs() << llvm::format(", min %g, mean %g, max %g", *low, mean, *high);
   }
   llvm::outs() << "\n";

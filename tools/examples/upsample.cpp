@@ -3,11 +3,12 @@
 #include <iostream>
 
 int main() try {
-  const upfuse::Spec spec = upfuse::SpecBuilder()
-                                .input("x", {4, 64, 32, 32})
-                                .op("conv_transpose", {{"name", "up"}, {"out_channels", 32}, {"kernel_size", 4}, {"stride", 2}})
-                                .op("relu")
-                                .build();  // or Spec::from_file("up.yaml")
+  const upfuse::Spec spec =
+      upfuse::SpecBuilder()
+          .input("x", {4, 64, 32, 32})
+          .op("conv_transpose", {{"name", "up"}, {"out_channels", 32}, {"kernel_size", 4}, {"stride", 2}})
+          .op("relu")
+          .build();  // or Spec::from_file("up.yaml")
   std::cout << upfuse::Program(spec).plan();
   if (const auto reason = upfuse::why_no_gpu()) return std::cout << "not run: " << *reason << "\n", 0;
 
