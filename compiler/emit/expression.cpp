@@ -74,7 +74,7 @@ std::string Expression::broadcast_value(NodeId id, const Place& place) {
   const Shape& shape = writer_.builder().graph()[id].shape;
   Place own(place.end() - std::ssize(shape), place.end());
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] == 1) own[axis] = "0";
+    if (shape[axis] == 1) own[axis] = std::string(1, '0');
   }
   return value(id, own);
 }

@@ -24,7 +24,7 @@ std::string describe(const Plan& plan, const Step& step) {
   }
   const auto* kernel = std::get_if<Kernel>(&step.work);
   std::string text = str(step.title(), "\n  reads ", join(reads), "; writes ", join(writes), "\n  moves ",
-                         bytes_text(plan.bytes_of(step)));
+                         bytes_text(plan.bytes_of(step.buffers)));
   if (step.multiplies > 0) text += str(", ", fixed_text(step.multiplies / 1e9, 3), " G multiplies");
   if (kernel != nullptr) {
     text += str("\n  ", kernel->blocks, " blocks of ", kernel->threads, " threads, ",
@@ -48,9 +48,9 @@ std::string Step::title() const {
   return str(kernel != nullptr ? kernel->entry : "cuDNN", ": ", ops);
 }
 
-double Plan::bytes_of(const Step& step) const {
+double Plan::bytes_of(const std::vector<BufferId>& ids) const {
   double total = 0;
-  for (const BufferId id : step.buffers) total += static_cast<double>(buffers[id].bytes().hint());
+  for (const BufferId id : ids) total += static_cast<double>(buffers[id].bytes().hint());
   return total;
 }
 

@@ -95,8 +95,8 @@ struct Plan {
   std::vector<std::string> rewrites = {};
   std::vector<Choice> choices = {};
 
-  /// What a step reads and writes, at the dims that the spec tunes for.
-  [[nodiscard]] double bytes_of(const Step& step) const;
+  /// At the dims that the spec tunes for.
+  [[nodiscard]] double bytes_of(const std::vector<BufferId>& ids) const;
 };
 
 /// Buffers start on multiples of this in the workspace.

@@ -41,7 +41,7 @@ void TilePlanner::describe_input(TileProblem& problem, const PlanBuilder::Source
   problem.prologue_cost = sources.cost;
   problem.input_channels_last = false;
   problem.input_vector = 1;
-  for (const BufferId id : sources.buffers) problem.bytes += static_cast<double>(builder_.buffer(id).bytes().hint());
+  problem.bytes += bytes_of(sources.buffers);
   if (sources.buffers.empty() || same_order(builder_.buffer(sources.buffers[0]), Layout::Contiguous)) return;
   problem.input_channels_last = true;
   problem.input_vector = 16 / static_cast<int64_t>(size_of(problem.dtype));
@@ -65,13 +65,12 @@ TileProblem TilePlanner::loading_problem(const Group& group, const std::vector<B
     const bool combines = graph[id].as<Pointwise>() == nullptr;
     if (id != group.anchor) problem.epilogue_cost += own_cost(graph[id]) / static_cast<double>(combines ? 1 : sharers);
   }
-  std::vector<BufferId> moved = builder_.sources_of(group.stored, {group.anchor}).buffers;
+  problem.bytes = problem.epilogue_bytes = bytes_of(builder_.sources_of(group.stored, {group.anchor}).buffers);
+  problem.bytes += bytes_of(targets);
   for (const BufferId id : targets) {
     const Buffer& buffer = builder_.buffer(id);
     problem.stores.push_back({group.members.at(buffer.node), buffer.layout, buffer.dtype});
-    moved.push_back(id);
   }
-  for (const BufferId id : moved) problem.bytes += static_cast<double>(builder_.buffer(id).bytes().hint());
   if (source) describe_input(problem, {{*source}, 1});
   if (group.kind == Group::Map) describe_input(problem, builder_.sources_of({group.anchor}));
   return problem;

@@ -25,6 +25,7 @@ class TilePlanner {
   [[nodiscard]] TileProblem loading_problem(const Group& group, const std::vector<BufferId>& targets,
                                             std::optional<BufferId> source) const;
   [[nodiscard]] TileProblem convolving_problem(const Group& group, const std::vector<BufferId>& targets) const;
+  [[nodiscard]] double bytes_of(const std::vector<BufferId>& ids) const { return builder_.plan().bytes_of(ids); }
   void describe_input(TileProblem& problem, const PlanBuilder::Sources& sources) const;
 
   Decision decide(const std::string& key, const TileProblem& problem, const ir::Node* conv);

@@ -13,39 +13,39 @@ constexpr double kLaunchSeconds = 3e-6;
 constexpr double kInstructionsPerCycle = 128, kSharedBytesPerCycle = 128;
 
 // Fitted to the tuner's timings on Hopper. Times are in cycles.
-constexpr double kStoreBytesPerCycle = 30;
-constexpr double kLoadLatency = 1800;
-constexpr double kWeightLatency = 900;
-constexpr double kPlainLatency = 1500;
-constexpr double kStageCycles = 30;
-constexpr double kWarpStageCycles = 100;
-constexpr double kJobCycles = 400;
-constexpr double kFlushCycles = 100;
-constexpr double kRoundCycles = 300;
+constexpr double kStoreBytesPerCycle = 24;
+constexpr double kLoadLatency = 1500;
+constexpr double kWeightLatency = 1100;
+constexpr double kPlainLatency = 1100;
+constexpr double kStageCycles = 17;
+constexpr double kWarpStageCycles = 65;
+constexpr double kJobCycles = 230;
+constexpr double kFlushCycles = 140;
+constexpr double kRoundCycles = 1000;
 /// The share of the issue slots that an epilogue and the FMA loop use, and of wgmma's rate that mma.sync has.
-constexpr double kEpilogueIssueRate = 0.75;
-constexpr double kFmaIssueRate = 0.55;
-constexpr double kWarpMultiplyRate = 0.5;
+constexpr double kEpilogueIssueRate = 0.7;
+constexpr double kFmaIssueRate = 0.44;
+constexpr double kWarpMultiplyRate = 0.62;
 /// How much of the shorter of multiplies and epilogue hides behind the other.
-constexpr double kWgmmaOverlap = 0.7;
-constexpr double kWarpOverlap = 0.3;
-constexpr double kInStepOverlap = 0.3;
-constexpr double kCopierOverlap = 0.3;
+constexpr double kWgmmaOverlap = 1;
+constexpr double kWarpOverlap = 0.32;
+constexpr double kInStepOverlap = 0.077;
+constexpr double kCopierOverlap = 1;
 /// Slow-downs for few warps, for too few registers, and for a patch with no spare slots.
-constexpr double kFewWarpsPenalty = 0.5;
-constexpr double kSpillPenalty = 0.02;
-constexpr double kFullRingPenalty = 0.3;
+constexpr double kFewWarpsPenalty = 0.32;
+constexpr double kSpillPenalty = 0.061;
+constexpr double kFullRingPenalty = 0.6;
 /// Shared memory's cycles for each 128 bytes that pass through it to DRAM.
-constexpr double kDirectStoreCycles = 3;
-constexpr double kStagedStoreCycles = 3;
+constexpr double kDirectStoreCycles = 6;
+constexpr double kStagedStoreCycles = 1.4;
 /// DRAM's time in bytes: for a sector shared by two jobs or two warps, for each piece that a warp or a tile writes,
 /// and for each byte read from the L2 cache.
-constexpr double kSeamBytes = 80;
-constexpr double kOpenSeamBytes = 190;
-constexpr double kWarpPieceBytes = 3;
-constexpr double kTilePieceBytes = 30;
-constexpr double kPatchBytes = 0.1;
-constexpr double kWeightBytes = 0.03;
+constexpr double kSeamBytes = 64;
+constexpr double kOpenSeamBytes = 140;
+constexpr double kWarpPieceBytes = 2;
+constexpr double kTilePieceBytes = 62;
+constexpr double kPatchBytes = 0.097;
+constexpr double kWeightBytes = 0.026;
 
 double real(int64_t value) { return static_cast<double>(value); }
 
@@ -113,8 +113,12 @@ class Model {
       instructions += staged ? count_staged(store, values_ * share, size) : count_direct(store, values_ * share, size);
       port += p_.output_elements() / tiles_ * share * size / kStoreBytesPerCycle;
     }
-    epilogue_ =
-        soft_maximum({instructions / kInstructionsPerCycle / kEpilogueIssueRate, port * (1 - sheltered_) + stalls_});
+    // A thread waits for its operands each time it has loaded what its registers hold, and twice as often between
+    // the barriers of a staged store.
+    const double operand_waits =
+        p_.epilogue_bytes / tiles_ / real(s_.warps * 32) / (s_.staging.channels > 0 ? 96 : 192);
+    epilogue_ = operand_waits * kPlainLatency + soft_maximum({instructions / kInstructionsPerCycle / kEpilogueIssueRate,
+                                                              port * (1 - sheltered_) + stalls_});
   }
 
   double count_direct(const TileStore& store, double values, double size) {
@@ -139,6 +143,7 @@ class Model {
     const double real_bytes = values * size * p_.output_elements() / values_;
     const bool split_sectors = std::fmod(run, kSectorBytes) != 0 && !(along_channels && s_.channel_tiles == 1);
     if (!aligned || split_sectors) bytes_ += real_bytes / std::max(run, real(kSectorBytes)) * kOpenSeamBytes;
+    if (along_channels && s_.channel_tiles > 1) bytes_ += real_bytes / run * kTilePieceBytes / 2;
     bytes_ += real_bytes * kWarpPieceBytes / std::max(piece, real(kSectorBytes));
     stalls_ += values * size / kStoreBytesPerCycle * std::max(0.0, kSectorBytes / piece - 1) / 2;
     shared_ += values * size / kSharedBytesPerCycle * kDirectStoreCycles;
@@ -229,6 +234,9 @@ class Model {
       shared_ += values_ / vector / 32 * std::max({lines, vector * size / 4, 1.0});
       epilogue_ += values_ * (2 / vector + p_.prologue_cost) / kInstructionsPerCycle;
       loads_ = jobs_ * kPlainLatency * 2;
+      // Such a kernel is bound by the loads in flight, which pause at each barrier, job and row.
+      bytes_ *= 1 + (s_.staging.channels > 0 ? 0.15 : 0) + (s_.jobs() > 1 ? 0.05 : 0) +
+                0.001 * real(s_.rows * s_.accumulators()) / 2;
       if (p_.input_channels_last && real(s_.lanes) * vector * size < kSectorBytes) bytes_ *= 1.3;
       return;
     }

@@ -81,12 +81,12 @@ int64_t balanced_stage_slots(const PassTable& table, int64_t slot_bytes, int64_t
   return std::max(widest, ceil_div(longest, ceil_div(longest * slot_bytes, stage_bytes)));
 }
 
-bool share_memory(const Target& target, TileSchedule& schedule, int64_t stage_bytes) {
+bool share_memory(TileSchedule& schedule, int64_t budget, int64_t stage_bytes) {
   Feeding& feeding = schedule.feeding;
   const PassTable& table = *schedule.passes;
   // The driver keeps 1 KiB for each block.
-  int64_t free = (target.shared_bytes + 1024) / schedule.blocks_per_sm - 1024 - kBarrierBytes - 384 -
-                 schedule.workers * schedule.staging.bytes();
+  int64_t free =
+      budget / schedule.blocks_per_sm - 1024 - kBarrierBytes - 384 - schedule.workers * schedule.staging.bytes();
   const int64_t slot_bytes = schedule.tile_channels * feeding.chunk_units * 16;
   const int64_t patch_bytes = schedule.workers * feeding.chunk_units * feeding.patch_pitch * 16;
   int64_t weight_bytes = 0;
@@ -129,6 +129,19 @@ bool share_memory(const Target& target, TileSchedule& schedule, int64_t stage_by
   return true;
 }
 
+/// What shared memory leaves is L1 cache, which holds the loads in flight.
+void choose_rings(const Target& target, TileSchedule& schedule, const NextChoice& next) {
+  for (const int64_t stage_bytes : {20 << 10, 10 << 10}) {
+    int64_t previous = 0;
+    for (const int64_t left_to_cache : {0, 32 << 10, 64 << 10}) {
+      if (!share_memory(schedule, target.shared_bytes + 1024 - left_to_cache, stage_bytes)) break;
+      if (schedule.shared_bytes != previous) next();
+      previous = schedule.shared_bytes;
+    }
+    if (schedule.feeding.weights == Feeding::Resident) break;
+  }
+}
+
 }  // namespace
 
 void choose_feeding(const TileProblem& problem, const Target& target, TileSchedule& schedule, const NextChoice& next) {
@@ -148,12 +161,7 @@ void choose_feeding(const TileProblem& problem, const Target& target, TileSchedu
       if (!plan_loads(problem, schedule)) continue;
       for (const bool keeps : {true, false}) {
         feeding.keeps_patch = keeps;
-        int64_t previous = -1;
-        for (const int64_t stage_bytes : {20 << 10, 10 << 10}) {
-          if (keeps && !can_keep) continue;
-          if (share_memory(target, schedule, stage_bytes) && feeding.stage_bytes != previous) next();
-          previous = feeding.stage_bytes;
-        }
+        if (!keeps || can_keep) choose_rings(target, schedule, next);
       }
     }
   }

@@ -40,7 +40,8 @@ class Search {
   void choose_plain_block() {
     s_.engine = problem_.convolves ? Engine::Fma : Engine::Load;
     for (const auto& [warps, lanes] : {std::pair{4, 1}, {4, 4}, {8, 4}, {16, 4}}) {
-      if (warps > 4 && problem_.convolves) continue;
+      // A loading kernel has a channels-last side, where a lone lane would use half of each sector at a time.
+      if (problem_.convolves ? warps > 4 : lanes == 1 && problem_.channels() >= 8) continue;
       s_.warps = warps;
       for (const int64_t rows : {1, 2, 4, 8}) {
         if (lanes == 4 && rows == 1) continue;

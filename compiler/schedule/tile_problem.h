@@ -36,8 +36,8 @@ struct TileProblem {
 
   /// Instructions per element of the input and of the convolution's output.
   double prologue_cost = 0, epilogue_cost = 0;
-  /// All that the kernel reads and writes.
-  double bytes = 0;
+  /// All that the kernel reads and writes, and the part of it that the epilogue reads.
+  double bytes = 0, epilogue_bytes = 0;
 
   [[nodiscard]] int64_t channels() const { return groups * group_outputs; }
   [[nodiscard]] double output_elements() const {

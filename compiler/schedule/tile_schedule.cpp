@@ -28,7 +28,7 @@ std::string TileSchedule::text() const {
     text += str(" workers=", workers, "x", warps, " feeders=", feeding.warps,
                 " rows=", kRowModes[static_cast<int>(tiles->mode)], " chunk=", feeding.chunk_units,
                 " keep=", feeding.keeps_patch, " weights=", kWeights[feeding.weights],
-                " stage=", feeding.stage_bytes / 1024);
+                " stage=", feeding.stage_bytes / 1024, " shared=", shared_bytes / 1024);
   } else {
     text += str(" warps=", warps, " lanes=", lanes, " mix=", mixes_groups);
   }

@@ -80,7 +80,7 @@ BenchmarkResult benchmark(const Spec& spec, const Options& options) {
   for (size_t i = 0; i < plan.steps.size(); ++i) {
     const compiler::Step& step = plan.steps[i];
     const double ms = plan.steps.size() == 1 ? result.pipeline.ms : testbed.median_ms(*executable, kRepeats, i);
-    result.steps.push_back({step.title(), ms, plan.bytes_of(step), 2 * step.multiplies});
+    result.steps.push_back({step.title(), ms, plan.bytes_of(step.buffers), 2 * step.multiplies});
   }
   for (const compiler::Choice& choice : plan.choices) result.schedules.push_back(str(choice.key, ": ", choice.taken));
   result.workspace_bytes = executable->workspace_bytes(internals(spec).dim_hints);
