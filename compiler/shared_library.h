@@ -26,4 +26,5 @@ class SharedLibrary {
 
 #define UPFUSE_QUOTE(name) #name
 /// Declares a member that calls a library function. The header's macros may rename it, as in cuMemAlloc_v2.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): a declaration's name cannot have them
 #define UPFUSE_IMPORT(name) decltype(&::name) name = library.find<decltype(&::name)>(UPFUSE_QUOTE(name))

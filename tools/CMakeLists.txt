@@ -3,6 +3,8 @@ add_executable(upfuse_cli ${sources})
 set_target_properties(upfuse_cli PROPERTIES OUTPUT_NAME upfuse)
 target_compile_definitions(upfuse_cli PRIVATE UPFUSE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(upfuse_cli PRIVATE upfuse_runtime)
+# Clang cannot read LLVM 14's JSON.h as C++20.
+set_source_files_properties(cli/bench.cpp PROPERTIES COMPILE_OPTIONS -std=c++17)
 
 add_executable(upfuse_example examples/upsample.cpp)
 target_link_libraries(upfuse_example PRIVATE upfuse::upfuse)

@@ -11,7 +11,7 @@ namespace upfuse {
 template <class K, class Source>
 UPFUSE_INLINE void run_jobs(const K& k, const Source& source) {
   using T = Tiling<K>;
-  Worker worker{0, warp_index(), staging_ring<K>(0)};
+  Worker worker{0, warp_index()};
 #pragma unroll 1
   for (int i = 0; i < T::kJobs; ++i) {
     const Job<K> job(k, worker, block_index() / K::slices, T::first_job() + i);

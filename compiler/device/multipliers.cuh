@@ -52,9 +52,10 @@ struct WarpMultiplier {
         }
       }
     });
-    sync_warp();
   }
 
+  /// How many lanes of a warp report that it is done with its operands.
+  static constexpr int kReporters = 32;
   static constexpr bool kRunsAhead = false;
   static UPFUSE_INLINE void wait_for_previous() {}
   static UPFUSE_INLINE void settle(Accumulators<K>&) {}
@@ -98,6 +99,8 @@ struct WarpgroupMultiplier {
     warpgroup_commit();
   }
 
+  /// The tensor cores read the operands, not the threads.
+  static constexpr int kReporters = 1;
   /// A stage still reads its operands while the next is started.
   static constexpr bool kRunsAhead = true;
   static UPFUSE_INLINE void wait_for_previous() { warpgroup_wait<1>(); }

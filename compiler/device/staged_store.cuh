@@ -66,6 +66,23 @@ struct Round {
   }
 };
 
+/// A worker's staging buffers, and the barriers by which it hands them to its copier warps and gets them back.
+template <class K>
+struct StagingBuffers {
+  static constexpr int kThreads = (K::warps + K::copiers) * 32;
+  Worker& worker;
+
+  UPFUSE_INLINE int index() const { return worker.index * K::staging_buffers + worker.staging_buffer; }
+  UPFUSE_INLINE u32 data() const { return shared_memory() + K::staging_at + index() * K::staging_bytes; }
+  UPFUSE_INLINE void wait_freed() const { sync_threads(1 + 2 * index(), kThreads); }
+  UPFUSE_INLINE void signal_freed() const { signal_threads(1 + 2 * index(), kThreads); }
+  UPFUSE_INLINE void wait_filled() const { sync_threads(2 + 2 * index(), kThreads); }
+  UPFUSE_INLINE void signal_filled() const { signal_threads(2 + 2 * index(), kThreads); }
+  UPFUSE_INLINE void advance() const {
+    worker.staging_buffer = worker.staging_buffer + 1 == K::staging_buffers ? 0 : worker.staging_buffer + 1;
+  }
+};
+
 /// `S` gives the staging's layout: `channels` at a time, in rows of `row_length` elements that hold up to `runs` runs.
 /// Channels that lie `period` apart are aligned alike, and with `aligned` all runs start and end on 16 bytes.
 template <class K, class L, class S, class T>
@@ -85,13 +102,12 @@ class StagedStore {
     for_each_round([&](const R&, const Runs& runs, int) {
       Copies copies[kAlignments];
       plan_copies(runs, copies);
-      Ring& ring = job_.worker.staging;
+      const StagingBuffers<K> buffers{job_.worker};
 #pragma unroll 1
-      for (int first = 0; first < K::tile_channels; first += S::channels, ring.advance()) {
-        ring.wait_filled();
+      for (int first = 0; first < K::tile_channels; first += S::channels, buffers.advance()) {
+        buffers.wait_filled();
         copy_out(copies, first);
-        sync_warp();
-        barrier_arrive(ring.freed(), job_.thread % 32 == 0);
+        buffers.signal_freed();
       }
     });
   }
@@ -167,11 +183,11 @@ class StagedStore {
     Copies copies[kAlignments];
     if constexpr (K::copiers == 0) plan_copies(runs, copies);
 
-    Ring& ring = job_.worker.staging;
+    const StagingBuffers<K> buffers{job_.worker};
 #pragma unroll
-    for (int first = 0; first < K::tile_channels; first += S::channels, ring.advance()) {
-      if constexpr (K::copiers > 0) ring.wait_freed();
-      const u32 rows = ring.data() + job_.lane() * kRowBytes;
+    for (int first = 0; first < K::tile_channels; first += S::channels, buffers.advance()) {
+      if constexpr (K::copiers > 0) buffers.wait_freed();
+      const u32 rows = buffers.data() + job_.lane() * kRowBytes;
 #pragma unroll
       for (int i = 0; i < kColumns * K::rows * R::kLines; ++i) {
         const int column = first / K::lanes + i / (K::rows * R::kLines), row = i / R::kLines % K::rows,
@@ -182,8 +198,7 @@ class StagedStore {
                    value);
       }
       if constexpr (K::copiers > 0) {
-        sync_warp();
-        barrier_arrive(ring.filled(), job_.thread % 32 == 0);
+        buffers.signal_filled();
       } else {
         // With two buffers one barrier does: whoever passes it has copied out the other.
         job_.sync();
@@ -254,7 +269,7 @@ class StagedStore {
       const bool exists =
           Tiling<K>::kChannelSpan % K::tile_channels == 0 || job_.first_channel + channel < job_.end_channel;
       const Copies& own = copies[i % kAlignments];
-      const u32 row = job_.worker.staging.data() + row_of(i * kCopiers + warp) * kRowBytes;
+      const u32 row = StagingBuffers<K>{job_.worker}.data() + row_of(i * kCopiers + warp) * kRowBytes;
       T* const target = output_ + (plane_ + warp * channel_pixels_) + (first_channel + i * kCopiers) * channel_pixels_;
       Words<16> vectors[kStrips];
       Words<kSize> edges[kEdgeStrips + 1];
@@ -291,14 +306,6 @@ UPFUSE_INLINE void store_staged(const Job<K>& job, T* output, const Value& value
 template <class L, class S, class K, class T>
 UPFUSE_INLINE void copy_staged(const Job<K>& job, T* output) {
   StagedStore<K, L, S, T>(job, output).copy();
-}
-
-/// A worker's buffers. Their barriers, which only copier warps use, lie before the first worker's buffers.
-template <class K>
-UPFUSE_INLINE Ring staging_ring(int worker) {
-  const u32 start = shared_memory() + K::staging_at;
-  return {start - (worker + 1) * K::staging_buffers * 16, start + worker * K::staging_buffers * K::staging_bytes,
-          K::staging_buffers, K::staging_bytes};
 }
 
 }  // namespace upfuse

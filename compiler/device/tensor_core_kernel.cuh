@@ -14,7 +14,7 @@ class TensorCoreWorker {
  public:
   UPFUSE_INLINE TensorCoreWorker(const K& k, int warp)
       : k_(k),
-        worker_{warp / K::warps, warp % K::warps, staging_ring<K>(warp / K::warps)},
+        worker_{warp / K::warps, warp % K::warps},
         patch_(F::patch_ring(worker_.index)),
         weights_(F::weight_ring()) {}
 
@@ -41,8 +41,8 @@ class TensorCoreWorker {
     u32 patch = 0, weights = 0;
 
     UPFUSE_INLINE void send() const {
-      barrier_arrive(patch, lane_index() == 0 && patch != 0);
-      if constexpr (F::kStreams) barrier_arrive(weights, lane_index() == 0 && weights != 0);
+      barrier_arrive(patch, lane_index() < Multiplier::kReporters && patch != 0);
+      if constexpr (F::kStreams) barrier_arrive(weights, lane_index() < Multiplier::kReporters && weights != 0);
     }
   };
 
@@ -123,7 +123,9 @@ class TensorCoreWorker {
 template <class K>
 UPFUSE_INLINE void run_copier(const K& k, int warp) {
   using T = Tiling<K>;
-  Worker worker{warp / K::copiers, warp % K::copiers, staging_ring<K>(warp / K::copiers)};
+  Worker worker{warp / K::copiers, warp % K::copiers};
+  const StagingBuffers<K> buffers{worker};
+  for (int i = 0; i < K::staging_buffers; ++i, buffers.advance()) buffers.signal_freed();
   T::for_each_tile(k, worker.index, [&](typename K::Index tile) {
 #pragma unroll 1
     for (int i = 0; i < T::kJobs && tile < k.tiles(); ++i) k.copy_out(Job<K>(k, worker, tile, T::first_job() + i));
@@ -135,10 +137,9 @@ UPFUSE_INLINE void run_tensor_core_kernel(const K& k) {
   using F = Feeders<K>;
   constexpr int kWorkerWarps = K::workers * K::warps;
   if (thread_index() == 0) {
-    F::weight_ring().init(K::bulk_weights ? 1 : 32, kWorkerWarps);
+    F::weight_ring().init(K::bulk_weights ? 1 : 32, kWorkerWarps * Multiplier<K>::kReporters);
     for (int worker = 0; worker < K::workers; ++worker) {
-      F::patch_ring(worker).init(K::loader_warps * 32, K::warps);
-      if constexpr (K::copiers > 0) staging_ring<K>(worker).init(K::warps, K::copiers);
+      F::patch_ring(worker).init(K::loader_warps * 32, K::warps * Multiplier<K>::kReporters);
     }
   }
   if constexpr (!F::kStreams) F::load_all_weights(k);

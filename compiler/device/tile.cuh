@@ -7,7 +7,6 @@
 // phases of `K::tile_channels` channels. `K::lanes` threads share a cell's channels, and a thread has `K::rows` cells.
 
 #include "memory.cuh"
-#include "ring.cuh"
 
 namespace upfuse {
 
@@ -111,8 +110,8 @@ struct Fragment {
 /// What a worker keeps from job to job.
 struct Worker {
   int index, warp;
-  /// The buffers of staged_store.cuh.
-  Ring staging;
+  /// Which buffer of staged_store.cuh is next.
+  int staging_buffer = 0;
 };
 
 /// One job, as one thread sees it.

@@ -94,9 +94,7 @@ std::string Expression::load(BufferId id, const Place& place, const std::string&
   return define(name, str("load(", address(pointer, terms), ")"));
 }
 
-std::string Expression::offset(const Buffer& buffer, const Place& place) const {
-  return sum_of(terms_of(buffer, place));
-}
+std::string Expression::offset(const Buffer& buffer, const Place& place) { return sum_of(terms_of(buffer, place)); }
 
 std::string Expression::fresh_name(NodeId id) {
   const int earlier = names_used_[id]++;

@@ -35,7 +35,7 @@ class Expression {
   std::string broadcast_value(ir::NodeId id, const Place& place);
   std::string load(BufferId id, const Place& place, const std::string& name);
   /// A buffer's element at `place`, counted from its start.
-  [[nodiscard]] std::string offset(const Buffer& buffer, const Place& place) const;
+  [[nodiscard]] static std::string offset(const Buffer& buffer, const Place& place);
 
   struct Load {
     BufferId buffer;

@@ -59,7 +59,7 @@ class RowEmitter {
     const std::string state = reduce(group_.anchor);
     Place first = result_place();
     if (first[axis] != "0") first[axis] += str(" * ", schedule_.parts);
-    writer_.code().line("row.store_part(", writer_.write(id), ", ", Expression(writer_, {}).offset(buffer, first), ", ",
+    writer_.code().line("row.store_part(", writer_.write(id), ", ", Expression::offset(buffer, first), ", ",
                         strides_of(buffer.shape, buffer.layout)[axis], ", ", state, ");");
     computed_.insert(group_.anchor);
     end();
@@ -85,7 +85,7 @@ class RowEmitter {
     for (const BufferId target : targets) {
       const Buffer buffer = builder_.buffer(target);
       if (group_.members.at(buffer.node).reduced) {
-        code.line("row.store_result(", writer_.write(target), " + ", per_row.offset(buffer, result_place()), ", ",
+        code.line("row.store_result(", writer_.write(target), " + ", Expression::offset(buffer, result_place()), ", ",
                   held_.at(buffer.node), ");");
         continue;
       }
@@ -93,7 +93,7 @@ class RowEmitter {
       code.open("row.store_elements<", same_order ? schedule_.vector : 1, ">(", writer_.write(target),
                 ", [&](Index first, int lane, i64& offset)");
       return_element([&](Expression& expression, const Place& place) {
-        code.line("offset = ", expression.offset(buffer, place), ";");
+        code.line("offset = ", Expression::offset(buffer, place), ";");
         return expression.value(buffer.node, place);
       });
     }
@@ -165,7 +165,7 @@ class RowEmitter {
     return_element([&](Expression& expression, const Place& place) {
       if (!partials_) return expression.value(node.operands[0], place);
       return str("load_partial<", type, ">(", writer_.read(*partials_), ", ",
-                 expression.offset(builder_.buffer(*partials_), place), ")");
+                 Expression::offset(builder_.buffer(*partials_), place), ")");
     });
     return known->second;
   }

@@ -1,5 +1,7 @@
 // Writes the prologue and the epilogue of a tile kernel. They are the same for every engine and both routes.
 
+#include <llvm/ADT/STLExtras.h>
+
 #include <algorithm>
 
 #include "compiler/emit/emitters.h"
@@ -127,9 +129,8 @@ class TileEmitter {
     std::map<NodeId, std::set<std::pair<NodeId, NodeId>>> readers;
     for (const BufferId target : kernel_.targets) readers[builder_.buffer(target).node].insert({kStore, target});
     std::set<NodeId> held;
-    for (auto member = group_.members.rbegin(); member != group_.members.rend(); ++member) {
-      const NodeId id = member->first;
-      if (graph_[id].as<Pointwise>() == nullptr || member->second.reduced || readers[id].size() != 1) held.insert(id);
+    for (const auto& [id, level] : llvm::reverse(group_.members)) {
+      if (graph_[id].as<Pointwise>() == nullptr || level.reduced || readers[id].size() != 1) held.insert(id);
       for (const NodeId operand : graph_[id].operands) {
         readers[operand].insert(held.contains(id) ? std::pair(id, id) : *readers[id].begin());
       }

@@ -35,7 +35,7 @@ class Evaluator {
     for (const NodeId operand : node.operands) operands.push_back(&(*this)(operand));
     if (const auto* pointwise = node.as<Pointwise>())
       return reference::apply(*pointwise->function, operands, hints(node.shape));
-    const Reindex& reindex = std::get<Reindex>(node.detail);
+    const auto& reindex = std::get<Reindex>(node.detail);
     const Tensor& x = *operands[0];
     return tabulate(hints(node.shape), [&](const Ints& index) {
       int64_t source = 0;

@@ -13,39 +13,42 @@ constexpr double kLaunchSeconds = 3e-6;
 constexpr double kInstructionsPerCycle = 128, kSharedBytesPerCycle = 128;
 
 // Fitted to the tuner's timings on Hopper. Times are in cycles.
-constexpr double kStoreBytesPerCycle = 24;
-constexpr double kLoadLatency = 1500;
+constexpr double kStoreBytesPerCycle = 28;
+constexpr double kLoadLatency = 1000;
 constexpr double kWeightLatency = 1100;
-constexpr double kPlainLatency = 1100;
-constexpr double kStageCycles = 17;
-constexpr double kWarpStageCycles = 65;
-constexpr double kJobCycles = 230;
-constexpr double kFlushCycles = 140;
-constexpr double kRoundCycles = 1000;
+constexpr double kPlainLatency = 2600;
+constexpr double kStageCycles = 20;
+constexpr double kWarpStageCycles = 49;
+constexpr double kJobCycles = 180;
+constexpr double kFlushCycles = 260;
+constexpr double kRoundCycles = 580;
 /// The share of the issue slots that an epilogue and the FMA loop use, and of wgmma's rate that mma.sync has.
-constexpr double kEpilogueIssueRate = 0.7;
-constexpr double kFmaIssueRate = 0.44;
+constexpr double kEpilogueIssueRate = 0.66;
+constexpr double kFmaIssueRate = 0.47;
 constexpr double kWarpMultiplyRate = 0.62;
 /// How much of the shorter of multiplies and epilogue hides behind the other.
-constexpr double kWgmmaOverlap = 1;
-constexpr double kWarpOverlap = 0.32;
-constexpr double kInStepOverlap = 0.077;
-constexpr double kCopierOverlap = 1;
+constexpr double kWgmmaOverlap = 0.85;
+constexpr double kWarpOverlap = 0.33;
+constexpr double kInStepOverlap = 0.05;
+constexpr double kCopierOverlap = 0.85;
+/// The same for the arithmetic and the stores of an epilogue that stores straight from its registers.
+constexpr double kDirectStoreOverlap = 0.34;
 /// Slow-downs for few warps, for too few registers, and for a patch with no spare slots.
-constexpr double kFewWarpsPenalty = 0.32;
-constexpr double kSpillPenalty = 0.061;
-constexpr double kFullRingPenalty = 0.6;
+constexpr double kFewWarpsPenalty = 0.21;
+constexpr double kSpillPenalty = 0.065;
+constexpr double kFullRingPenalty = 0.75;
 /// Shared memory's cycles for each 128 bytes that pass through it to DRAM.
-constexpr double kDirectStoreCycles = 6;
-constexpr double kStagedStoreCycles = 1.4;
+constexpr double kDirectStoreCycles = 1.9;
+constexpr double kStagedStoreCycles = 0.7;
 /// DRAM's time in bytes: for a sector shared by two jobs or two warps, for each piece that a warp or a tile writes,
 /// and for each byte read from the L2 cache.
-constexpr double kSeamBytes = 64;
-constexpr double kOpenSeamBytes = 140;
-constexpr double kWarpPieceBytes = 2;
-constexpr double kTilePieceBytes = 62;
-constexpr double kPatchBytes = 0.097;
-constexpr double kWeightBytes = 0.026;
+constexpr double kSeamBytes = 55;
+constexpr double kOpenSeamBytes = 130;
+constexpr double kWarpPieceBytes = 3.5;
+constexpr double kTilePieceBytes = 37;
+constexpr double kPatchBytes = 0.062;
+constexpr double kStarvedPatchBytes = 0.22;
+constexpr double kWeightBytes = 0.03;
 
 double real(int64_t value) { return static_cast<double>(value); }
 
@@ -91,6 +94,8 @@ class Model {
     const double hidden =
         s_.engine == Engine::Wgmma ? kWgmmaOverlap * (1 - 1 / (agents * agents)) : kWarpOverlap * (1 - 1 / agents);
     const double warps = together * real(s_.workers * s_.warps);
+    // A lone warp on a scheduler waits out each of its mma.sync instructions.
+    if (s_.engine == Engine::Mma && warps < 8) e.multiplies *= 1.5;
     const double compute =
         (e.multiplies + e.epilogue - hidden * std::min(e.multiplies, e.epilogue)) * (1 + kFewWarpsPenalty / warps);
     const double ramp = (compute + e.loads) / (blocks_of_sm * tiles_of_block * real(s_.jobs())) / 2;
@@ -117,8 +122,9 @@ class Model {
     // the barriers of a staged store.
     const double operand_waits =
         p_.epilogue_bytes / tiles_ / real(s_.warps * 32) / (s_.staging.channels > 0 ? 96 : 192);
-    epilogue_ = operand_waits * kPlainLatency + soft_maximum({instructions / kInstructionsPerCycle / kEpilogueIssueRate,
-                                                              port * (1 - sheltered_) + stalls_});
+    const double arithmetic = instructions / kInstructionsPerCycle / kEpilogueIssueRate;
+    epilogue_ = operand_waits * kPlainLatency + soft_maximum({arithmetic, port * (1 - sheltered_) + stalls_});
+    if (s_.staging.channels == 0) epilogue_ += (1 - kDirectStoreOverlap) * std::min(arithmetic, port);
   }
 
   double count_direct(const TileStore& store, double values, double size) {
@@ -168,7 +174,7 @@ class Model {
     shared_ += values * std::max(size * vector, staging.aligned ? 4.0 : 8.0) / vector / kSharedBytesPerCycle +
                values * size / kSharedBytesPerCycle * kStagedStoreCycles +
                flushes * channels * real(staging.edge_strips) * 8;
-    stalls_ += flushes * kFlushCycles + rounds * kRoundCycles;
+    stalls_ += flushes * kFlushCycles * (staging.copiers > 0 ? 0.2 : 1) + rounds * kRoundCycles;
     // Between the lines of one tile, the halves of a seam come a whole job apart.
     const double seam = staging.aligned ? 0 : lines == real(height) ? kSeamBytes : kOpenSeamBytes;
     bytes_ += tiles_ * flushes * channels * std::max(runs, 1.0) * (seam + kTilePieceBytes);
@@ -199,7 +205,9 @@ class Model {
     const double patches = feeding.keeps_patch ? real(s_.slices) : jobs_;
     const double patch_bytes = patches * real(s_.tiles->patch_rows * feeding.chunks * feeding.chunk_units * 16);
     shared_ += reads + 3 * patch_bytes / kSharedBytesPerCycle;
-    bytes_ += tiles_ * patch_bytes * kPatchBytes;
+    // Loads in flight need room in the L1 cache.
+    const bool starves_cache = (s_.shared_bytes + 1024) * s_.blocks_per_sm > target_.shared_bytes + 1024 - (32 << 10);
+    bytes_ += tiles_ * patch_bytes * (starves_cache ? kStarvedPatchBytes : kPatchBytes);
     loads_ = patches * real(feeding.batches) * (kLoadLatency + real(feeding.load_batch) * 12 * (3 + p_.prologue_cost));
     // Without room for the next patch, its loads start late.
     const double ahead = real(feeding.patch_slots) / real(feeding.chunks) - (feeding.keeps_patch ? 0.75 : 0);

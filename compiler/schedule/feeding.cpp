@@ -86,7 +86,7 @@ bool share_memory(TileSchedule& schedule, int64_t budget, int64_t stage_bytes) {
   const PassTable& table = *schedule.passes;
   // The driver keeps 1 KiB for each block.
   int64_t free =
-      budget / schedule.blocks_per_sm - 1024 - kBarrierBytes - 384 - schedule.workers * schedule.staging.bytes();
+      budget / schedule.blocks_per_sm - 1024 - kBarrierBytes - 128 - schedule.workers * schedule.staging.bytes();
   const int64_t slot_bytes = schedule.tile_channels * feeding.chunk_units * 16;
   const int64_t patch_bytes = schedule.workers * feeding.chunk_units * feeding.patch_pitch * 16;
   int64_t weight_bytes = 0;
@@ -123,8 +123,7 @@ bool share_memory(TileSchedule& schedule, int64_t budget, int64_t stage_bytes) {
 
   feeding.weights_at = kBarrierBytes;
   feeding.patches_at = feeding.weights_at + weight_bytes + feeding.weight_slots * feeding.stage_bytes;
-  schedule.staging_at =
-      round_up(feeding.patches_at + feeding.patch_slots * patch_bytes, 128) + 256;  // after its barriers
+  schedule.staging_at = round_up(feeding.patches_at + feeding.patch_slots * patch_bytes, 128);
   schedule.shared_bytes = schedule.staging_at + schedule.workers * schedule.staging.bytes();
   return true;
 }

@@ -59,7 +59,8 @@ void choose_staging(const TileProblem& problem, TileSchedule& schedule, const Ne
   // Of two warpgroups of feeders, one can copy.
   const bool has_spare_warps = schedule.feeding.warps == 8 && 4 % schedule.workers == 0;
   for (const int64_t buffers : {2, 3, 4}) {
-    if (buffers > 2 && !has_spare_warps) break;
+    // Each buffer takes two of a block's 15 barriers.
+    if (buffers > 2 && (!has_spare_warps || 2 * buffers * schedule.workers > 15)) break;
     staging.buffers = buffers;
     staging.copiers = has_spare_warps ? 4 / schedule.workers : 0;
     const int64_t warps = has_spare_warps ? staging.copiers : schedule.warps;

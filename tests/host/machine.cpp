@@ -118,6 +118,7 @@ void run_block(Block& state, char* stacks) {
     if (!state.fault.empty()) throw std::runtime_error(state.fault);
     left -= thread.done ? 1 : 0;
   }
+  block = nullptr;
 }
 
 DType dtype_of(HostOperand type) { return type == kHostFloat16 ? DType::Float16 : DType::BFloat16; }
@@ -201,10 +202,11 @@ const unsigned* host_exchange(const unsigned* words, int count) {
   return all;
 }
 
-void host_sync(int id, int threads) {
+void host_sync(int id, int threads, bool waits) {
+  if (id > 15) fault("there is no barrier ", id);
   Gate& gate = block->named_barriers[id];
   gate.expected = threads > 0 ? threads : static_cast<int>(block->threads.size());
-  pass(gate);
+  waits ? pass(gate) : gate.arrive();
 }
 
 void host_barrier_init(unsigned barrier, int arrivals) {

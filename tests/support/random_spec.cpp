@@ -70,7 +70,7 @@ class Generator {
     const char* dtype = pick({"float32", "float32", "float16", "bfloat16"});
     const char* layout = pick({"contiguous", "contiguous", "channels_last"});
     header_ = str("dtype: ", dtype, "\nlayout: ", layout, chance(12) ? "\nmath: ieee\n" : "\n");
-    const int64_t rank = pick<int64_t>({1, 2, 2, 2, 3});
+    const auto rank = pick<int64_t>({1, 2, 2, 2, 3});
     input_ = {between(1, 3), pick<int64_t>({1, 3, 4, 8, 12, 16, 20, 32, 48, 72})};
     for (int64_t axis = 1; axis < rank; ++axis) input_.push_back(between(1, rank == 2 ? 12 : 5));
     input_.push_back(chance(30) ? pick<int64_t>({8, 16, 32, 64, 128}) : between(1, rank == 1 ? 300 : 40));

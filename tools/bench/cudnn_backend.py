@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 MAX_CONFIGURATIONS = 16
-MAX_ENGINES = 4  # each fused engine takes a run-time compilation
+MAX_ENGINES = 2  # each fused engine takes a run-time compilation
 HEUR_MODE_A = 3
 CROSS_CORRELATION = 1
 DATA_TYPES = {torch.float32: 0, torch.float16: 2, torch.bfloat16: 9}

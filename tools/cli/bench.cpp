@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "tools/cli/commands.h"
+#include "upfuse/benchmark.h"
+#include "upfuse/device.h"
 
 namespace upfuse::cli {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <llvm/Support/raw_ostream.h>
 
-#include "upfuse/upfuse.h"
+#include "upfuse/program.h"
 
 namespace upfuse::cli {
 

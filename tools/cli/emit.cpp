@@ -1,6 +1,7 @@
 #include <llvm/Support/FileSystem.h>
 
 #include "tools/cli/commands.h"
+#include "upfuse/files.h"
 
 namespace upfuse::cli {
 namespace {

@@ -1,11 +1,13 @@
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/Format.h>
+#include <llvm/Support/FormatVariadic.h>
 
 #include <algorithm>
 #include <numeric>
 
 #include "tools/cli/commands.h"
+#include "upfuse/upfuse.h"
 
 namespace upfuse::cli {
 namespace {
@@ -35,7 +37,7 @@ Tensors load_tensors(const Spec& spec, const std::vector<std::string>& arguments
   Tensors tensors;
   for (const std::string& argument : arguments) {
     for (auto& [name, tensor] : load_one(argument, wanted)) {
-      if (tensors.contains(name)) note("'" + name + "' is given again; using the one from '" + argument + "'");
+      if (tensors.contains(name)) note(llvm::formatv("'{0}' is given again; using the one from '{1}'", name, argument));
       tensors[name] = std::move(tensor);
     }
   }
@@ -44,8 +46,9 @@ Tensors load_tensors(const Spec& spec, const std::vector<std::string>& arguments
 
 /// So that a machine without a GPU still shows whether the CUDA path is in order.
 void compile_without_gpu(const Spec& spec, const Options& options) {
+  const Program program(spec, options);
   try {
-    const size_t kernels = Program(spec, options).cubins().size();
+    const size_t kernels = program.cubins().size();
     note("generated and compiled " + std::to_string(kernels) + " CUDA kernel" + (kernels == 1 ? "" : "s") +
          " for sm_90");
   } catch (const Error& error) {
