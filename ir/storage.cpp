@@ -1,5 +1,7 @@
 #include "ir/storage.h"
 
+#include <llvm/ADT/STLExtras.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -111,9 +113,9 @@ Shape strides_of(const Shape& shape, Layout layout) {
   const std::vector<int> order = memory_order(static_cast<int>(shape.size()), layout);
   Shape strides(shape.size());
   Size stride = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    strides[*axis] = stride;
-    stride = stride * shape[*axis];
+  for (const int axis : llvm::reverse(order)) {
+    strides[axis] = stride;
+    stride = stride * shape[axis];
   }
   return strides;
 }

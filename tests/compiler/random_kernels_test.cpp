@@ -1,7 +1,5 @@
 #include <doctest/doctest.h>
 
-#include <cstdlib>
-
 #include "tests/host/plan_runner.h"
 #include "tests/support/trials.h"
 
@@ -11,9 +9,8 @@ TEST_SUITE("random_kernels") {
   // UPFUSE_SEED moves the window, to search further than CI does.
   TEST_CASE("random specs and schedules agree with the reference on the host") {
     constexpr int kCount = 100;
-    const char* seed = std::getenv("UPFUSE_SEED");
-    const auto trials = random_trials(seed != nullptr ? std::stoull(seed) : 1, kCount,
-                                      {"wgmma", "fma", "wgmma", "mma", "cudnn"}, false);
+    const auto trials =
+        random_trials(setting("UPFUSE_SEED", 1), kCount, {"wgmma", "fma", "wgmma", "mma", "cudnn"}, false);
     CHECK(check_trials(trials, run_plan_on_host) > kCount * 3 / 4);
   }
 }

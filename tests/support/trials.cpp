@@ -3,6 +3,7 @@
 #include <doctest/doctest.h>
 
 #include <atomic>
+#include <cstdlib>
 #include <random>
 
 #include "ir/parallel.h"
@@ -71,6 +72,11 @@ int check_trials(const std::vector<Trial>& trials, const PlanRunner& run, const 
   });
   for (const std::string& complaint : complaints) CHECK_MESSAGE(complaint.empty(), complaint);
   return ran;
+}
+
+int setting(const char* name, int fallback) {
+  const char* given = std::getenv(name);
+  return given != nullptr ? std::stoi(given) : fallback;
 }
 
 std::vector<Trial> random_trials(uint64_t first_seed, int count, const std::vector<std::string>& routes,

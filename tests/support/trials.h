@@ -32,6 +32,9 @@ compiler::Plan plan_for(const ir::Spec& spec, const std::string& route, const co
 int check_trials(const std::vector<Trial>& trials, const PlanRunner& run,
                  const compiler::Target& target = small_card());
 
+/// The environment variable `name` as a number, or `fallback` if it is not set.
+int setting(const char* name, int fallback);
+
 /// Each of `count` random specs by each of `routes`, or by one of them in turn.
 std::vector<Trial> random_trials(uint64_t first_seed, int count, const std::vector<std::string>& routes,
                                  bool every_route);
