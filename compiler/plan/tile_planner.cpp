@@ -27,10 +27,11 @@ bool same_order(const Buffer& buffer, Layout layout) {
   return true;
 }
 
-bool cudnn_can_run(const Node& node, const TileProblem& problem) {
+/// Whether `auto` and the tuner may choose cuDNN. Some of its engines fault where stride and dilation both exceed 1.
+bool cudnn_is_candidate(const Node& node, const TileProblem& problem) {
   const std::vector<ConvAxis>& axes = node.as<Convolution>()->axes;
-  const bool as_written = std::all_of(axes.begin(), axes.end(), [](const ConvAxis& axis) { return axis.mix.empty(); });
-  return as_written && problem.output_elements() < 0x1p31;
+  const auto unsuitable = [](const ConvAxis& axis) { return !axis.mix.empty() || (axis.up > 1 && axis.dilation > 1); };
+  return std::none_of(axes.begin(), axes.end(), unsuitable) && problem.output_elements() < 0x1p31;
 }
 
 std::string cudnn_schedule(Layout layout) { return str(kCudnnSchedule, " layout=", name_of(layout)); }
@@ -116,7 +117,7 @@ TilePlanner::Decision TilePlanner::decide(const std::string& key, const TileProb
   };
 
   const bool forced = conv != nullptr && options_.route == Route::Cudnn;
-  if (forced || (conv != nullptr && options_.route == Route::Auto && cudnn_can_run(*conv, problem))) {
+  if (forced || (conv != nullptr && options_.route == Route::Auto && cudnn_is_candidate(*conv, problem))) {
     // Tensor cores want channels last. Without them cuDNN is as fast in the layout that the spec has.
     const bool tensor_cores = problem.allows_tensor_cores && (problem.groups == 1 || problem.group_inputs >= 8);
     const Layout likely = tensor_cores ? Layout::ChannelsLast : builder_.spec().layout;

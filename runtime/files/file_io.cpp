@@ -5,6 +5,7 @@
 #include <llvm/Support/FileSystem.h>
 
 #include <bit>
+#include <cmath>
 
 #include "ir/parallel.h"
 #include "ir/storage.h"

@@ -169,7 +169,8 @@ std::optional<size_t> CudnnConvolution::fastest(const Context& context,
       least = std::min(least, ms);
       ++timed;
     } catch (const Error&) {
-      continue;  // out of memory, or refused at launch: the next may do
+      // After a refusal or a lack of memory the next may do, but a fault on the GPU ends the context.
+      check(driver().cuCtxSynchronize(), "timing an engine of cuDNN; use the fused backend");
     }
   }
   return best;

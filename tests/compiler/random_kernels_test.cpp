@@ -6,6 +6,11 @@
 namespace upfuse::test {
 
 TEST_SUITE("random_kernels") {
+  TEST_CASE("results that are zero but for rounding agree") {
+    for (const uint64_t seed : {1083, 1238})
+      CHECK(check_trials(random_trials(seed, 1, {"fma"}, true), run_plan_on_host) == 1);
+  }
+
   // UPFUSE_SEED moves the window, to search further than CI does.
   TEST_CASE("random specs and schedules agree with the reference on the host") {
     constexpr int kCount = 100;

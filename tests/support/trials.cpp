@@ -2,7 +2,9 @@
 
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <cstdlib>
 #include <random>
 
@@ -16,12 +18,26 @@
 namespace upfuse::test {
 namespace {
 
+/// A result that is zero but for rounding, such as the mean of a norm, has no relative error until it is given a size.
+bool is_rounding_noise(const Tensor& tensor) {
+  return std::all_of(tensor.values.begin(), tensor.values.end(), [](float value) { return std::abs(value) < 1e-6F; });
+}
+
+void add_a_tenth(Tensor& tensor) {
+  for (float& value : tensor.values) value += 0.1F;
+}
+
 /// What is wrong; empty if nothing.
 std::string run_trial(const Trial& trial, const ir::Spec& spec, const compiler::Plan& plan, const PlanRunner& run) {
   for (const Ints& dims : trial.dims.empty() ? std::vector<Ints>{spec.dim_hints} : trial.dims) {
     Tensors tensors = random_tensors(spec, ir::Value::Input, dims, trial.seed);
     tensors.merge(random_tensors(spec, ir::Value::Weight, {}, trial.seed));
-    const Verification result = compare(spec, run(spec, plan, tensors), run_reference(spec, tensors));
+    Tensors outputs = run(spec, plan, tensors);
+    Tensors expected = run_reference(spec, tensors);
+    for (auto& [name, tensor] : expected) {
+      if (is_rounding_noise(tensor)) add_a_tenth(tensor), add_a_tenth(outputs.at(name));
+    }
+    const Verification result = compare(spec, outputs, expected);
     if (!result.passed()) return str("error ", fixed_text(result.error, 5), " at dims ", bracketed(dims));
   }
   return "";
