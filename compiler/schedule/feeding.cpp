@@ -117,7 +117,7 @@ bool share_memory(TileSchedule& schedule, int64_t budget, int64_t stage_bytes) {
   grow(feeding.weight_slots, feeding.stage_bytes, 4);
   grow(feeding.patch_slots, patch_bytes, std::min(kMaxPatchSlots, feeding.patch_slots + 1));
   grow(feeding.weight_slots, feeding.stage_bytes,
-       std::min(kMaxWeightSlots, ceil_div(kWeightRingBytes, feeding.stage_bytes + 1)));
+       std::min(kMaxWeightSlots, ceil_div(kWeightRingBytes, std::max<int64_t>(feeding.stage_bytes, 1))));
   grow(feeding.patch_slots, patch_bytes, std::min(kMaxPatchSlots, std::max<int64_t>(3, 2 * feeding.chunks)));
   grow(feeding.weight_slots, feeding.stage_bytes, kMaxWeightSlots);
 
@@ -147,9 +147,8 @@ void choose_feeding(const TileProblem& problem, const Target& target, TileSchedu
   Feeding& feeding = schedule.feeding;
   if (!share_registers(target, schedule)) return;
   const int64_t units = round_up(ceil_div(problem.group_inputs * static_cast<int64_t>(size_of(problem.dtype)), 16), 2);
-  const bool can_keep = schedule.jobs() > 1 &&
-                        problem.groups * schedule.jobs() <= schedule.channel_tiles * schedule.cells.passes() &&
-                        (problem.groups == 1 || schedule.slices % problem.groups == 0);
+  // The jobs that share a patch must be of one group.
+  const bool can_keep = schedule.jobs() > 1 && schedule.slices % problem.groups == 0;
   for (feeding.chunk_units = 2; feeding.chunk_units <= std::min<int64_t>(units, 8); feeding.chunk_units += 2) {
     feeding.chunks = ceil_div(units, feeding.chunk_units);
     if (feeding.chunks * feeding.chunk_units * 8 > units * 9) continue;

@@ -1,4 +1,4 @@
-#include <numeric>
+#include <algorithm>
 
 #include "compiler/schedule/tile_schedule.h"
 
