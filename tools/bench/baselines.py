@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from accuracy import BOUND, error
 from cudnn_backend import Graph, Refused, Value
-from peers import channels_last, median_ms, peers
+from peers import Peer, channels_last, median_ms
 from torch_spec import BINARY, Pipeline, Tensors
 
 Call = Callable[[], torch.Tensor]
@@ -217,7 +217,7 @@ def measure(name: str, p: Pipeline, inputs: Tensors) -> dict[str, Any]:
         return {"status": "n/a"}
     except Refused as refusal:
         return {"status": "refused", "reason": str(refusal)}
-    expected = peers(p, inputs, thorough=False)["eager"]()["output"].float()
+    expected = Peer(p, "eager").call(inputs)["output"].float()
     bound = 4 * BOUND.get(p.dtype, BOUND["tf32"])  # eager rounds too, and after every op
     times, failure = [], {}
     for call in calls:

@@ -1,56 +1,44 @@
 """Times upfuse and its PyTorch peers in one run, and prints a Markdown table.
 
-    python tools/bench/compare.py build/bin/upfuse specs/core/*.yaml --thorough --baselines \\
+    python tools/bench/compare.py build/bin/upfuse specs/core/*.yaml --thorough --baselines --memory \\
         --variant auto= --variant cudnn="--backend cudnn" --variant tuned=--tune --json times.jsonl --table times.md
+    python tools/bench/compare.py build/bin/upfuse specs/models/*.yaml --batch 1
+    python tools/bench/compare.py build/bin/upfuse specs/models/*.yaml --no-peers
 
-Each variant starts from an empty upfuse cache, unless UPFUSE_CACHE_DIR is set.
-Exits with 1 when upfuse fails or is unverified on a spec. Other failures are only recorded.
+Everything is compiled first, on all cores. Then each measurement has the card to itself. Results are verified last and
+side by side if `upfuse bench` has `--no-verify`, and otherwise as they are timed. The files are current after every
+measurement; in the JSON lines, a later line for a spec and column replaces an earlier one.
+
+Peak memory counts inputs, weights, outputs and temporaries. Each variant starts from an empty upfuse cache, unless
+UPFUSE_CACHE_DIR is set. Exits with 1 when upfuse fails or is unverified on a spec. Other failures are only recorded.
 """
 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
-import multiprocessing
 import os
 import shlex
-import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import yaml
-from table import Measurement, Row, markdown, time_cell
+import spec_files
+from pool import Pool
+from program import Program, can_skip_verification
+from table import PEERS, Measurement, Row, memory_table, time_cell, time_table
 
-PEERS = ["eager", "compile", "compile_nhwc"]
-THOROUGH_PEER = "max_autotune"
 BASELINES = ["handwritten", "cudnn_graph"]
-WARM_PROCESSES = 8
+VERIFIERS = 6  # each holds a whole pipeline's tensors, and uses several cores
 START = time.monotonic()
 
 
 def say(text: str) -> None:
     print(f"[{time.monotonic() - START:4.0f} s] {text}", file=sys.stderr, flush=True)
-
-
-def describe(failure: BaseException) -> str:
-    return " ".join(f"{type(failure).__name__}: {failure}".split())[:400]
-
-
-def in_worker(function: str, path: str, name: str) -> Any:
-    import worker  # here, so that the parent never loads PyTorch
-
-    try:
-        return getattr(worker, function)(path, name)
-    except Exception as failure:
-        raise RuntimeError(describe(failure)) from None  # not all of PyTorch's exceptions can be pickled
-
-
-def workers(count: int) -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
 
 
 class Report:
@@ -72,75 +60,65 @@ class Report:
             self.options.table.write_text(self.text())
 
     def text(self) -> str:
-        columns = [*self.options.baselines, "floor", *self.options.variants]
-        return (
+        variants = list(self.options.variants)
+        text = (
             f"Median ms on {self.setting['card']} with PyTorch {self.setting['torch']}, "
-            "and speed-up over the best PyTorch peer.\n\n"
-            f"```sh\n{shlex.join(['python', *sys.argv])}\n```\n\n{markdown(self.rows, self.options.peers, columns)}"
+            f"and speed-up over the best PyTorch peer.\n\n```sh\n{shlex.join(['python', *sys.argv])}\n```\n\n"
+            + time_table(self.rows, self.options.peers, [*self.options.baselines, "floor", *variants])
         )
+        if self.options.memory:
+            text += "\nPeak device memory in MiB, and its share of the least that a torch.compile peer takes.\n\n"
+            text += memory_table(self.rows, variants)
+        return text
 
 
-def warm(specs: dict[str, str], peers: list[str]) -> None:
-    jobs = [(spec, peer) for peer in reversed(peers) if peer != "eager" for spec in specs]
-    with workers(min(WARM_PROCESSES, len(jobs))) as pool:
-        futures = {pool.submit(in_worker, "warm", specs[spec], peer): f"{spec} {peer}" for spec, peer in jobs}
-        for future in as_completed(futures):
-            failure = future.exception()  # the processes share the card; the timing pass compiles what is left
-            say(f"{futures[future]}: {f'not compiled, {failure}' if failure else 'compiled'}")
+def verify(programs: dict[str, Program], specs: dict[str, str], report: Report) -> None:
+    """Runs each timed plan again. Its tuned choices are in the cache by now, so a busy card changes nothing."""
+    jobs = [(spec, variant) for spec in specs for variant in programs if "ms" in report.rows[spec][variant]]
+    with ThreadPoolExecutor(VERIFIERS) as threads:
+        checks = threads.map(lambda job: dict(programs[job[1]].bench({job[0]: specs[job[0]]}))[job[0]], jobs)
+        for (spec, variant), check in zip(jobs, checks, strict=True):
+            verdict = {key: check.get(key) for key in ("verified", "error")}
+            report.add(spec, variant, report.rows[spec][variant] | verdict if "ms" in check else check)
 
 
-def time_pytorch(specs: dict[str, str], names: list[str], report: Report) -> None:
-    jobs = [(spec, name) for name in names for spec in specs]
-    while jobs:
-        with workers(1) as pool:
-            while jobs:
-                spec, name = jobs.pop(0)
-                future = pool.submit(in_worker, "measure", specs[spec], name)
-                if failure := future.exception():
-                    report.add(spec, name, {"status": "failed", "reason": str(failure)})
-                    break  # a CUDA error outlives its cause, so the rest get a new process
-                report.add(spec, name, future.result())
+def compare(options: argparse.Namespace, specs: dict[str, str], folder: Path, pool: Pool) -> Report:
+    report, names = Report(options, list(specs)), {path: spec for spec, path in specs.items()}
+    programs = {  # a shared cache would hand one variant's tuning to the others
+        variant: Program(os.path.abspath(options.upfuse), arguments, folder / f"cache{index}", options.timeout)
+        for index, (variant, arguments) in enumerate(options.variants.items())
+    }
+    with ThreadPoolExecutor(options.jobs) as threads:
+        resident = {(s, v): threads.submit(p.precompile, specs[s]) for v, p in programs.items() for s in specs}
+        groups = [group for group in (options.peers[3:], options.peers[:3]) if group]
+        pool.warm([(path, group) for group in groups for path in names], lambda p, text: say(f"{names[p]}: {text}"))
+    say("compiled")
+    skip = ["--no-verify"] * can_skip_verification(os.path.abspath(options.upfuse))
+    for variant, program in programs.items():
+        for spec, result in program.bench(specs, *skip):
+            if "ms" in result and (held := resident[spec, variant].result()):
+                result["peak_bytes"] = held + result["workspace_bytes"]
+            if "ms" in result and not options.peers and variant == next(iter(programs)):
+                report.add(spec, "floor", {"ms": result["floor_ms"]})
+            report.add(spec, variant, result)
+    for group in (["floor", *options.peers] if options.peers else [], options.baselines):
+        for spec, path in specs.items():
+            for name in group:
+                report.add(spec, name, pool.measure(path, name))
+    pool.close()
+    if skip:
+        verify(programs, specs, report)
+    return report
 
 
-def time_upfuse(program: str, specs: dict[str, str], variant: str, arguments: list[str], report: Report) -> None:
-    command = [program, "bench", *specs.values(), "--json", *arguments]
-    messages = []
-    with (
-        tempfile.TemporaryDirectory() as cache,  # a shared one would hand one variant's tuning to the others
-        subprocess.Popen(
-            command,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            env={"UPFUSE_CACHE_DIR": cache, **os.environ},
-        ) as process,
-    ):
-        for line in process.stdout or ():
-            if not line.startswith('{"'):
-                messages.append(line.strip())
-                say(line.rstrip())
-                continue
-            result = json.loads(line)
-            if result.get("verified") is not True:
-                result = {"spec": result["spec"], "status": "unverified", "reason": f"error {result.get('error')}"}
-            report.add(result["spec"], variant, result)
-    for spec in specs:
-        if variant not in report.rows[spec]:
-            reason = next((text for text in messages if f"{spec}: " in text), f"exit status {process.returncode}")
-            report.add(spec, variant, {"status": "failed", "reason": reason})
-
-
-def load_specs(paths: list[Path], overrides: dict[str, str], folder: Path) -> dict[str, str]:
-    """Each spec's file by the name that upfuse reports: a copy in `folder` where a key is overridden."""
+def load_specs(paths: list[Path], overrides: dict[str, Any], folder: Path) -> dict[str, str]:
+    """A copy of each spec with the overrides, by the name that upfuse reports."""
     specs: dict[str, str] = {}
     for index, path in enumerate(paths):
-        spec = yaml.safe_load(path.read_text(encoding="utf-8-sig"))
-        name = str(spec.get("name", path.stem))
-        if name in specs:
+        spec = spec_files.load(path, **overrides)
+        if (name := str(spec["name"])) in specs:
             sys.exit(f"two specs are called {name}")
-        specs[name] = str(folder / f"{index}.yaml" if overrides else path)
-        if overrides:
-            Path(specs[name]).write_text(yaml.safe_dump(spec | overrides | {"name": name}, sort_keys=False))
+        specs[name] = spec_files.save(spec, folder / f"{index}.yaml")
     return specs
 
 
@@ -148,27 +126,30 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("upfuse")
     parser.add_argument("specs", nargs="+", type=Path)
+    parser.add_argument("--batch", type=int, metavar="N", help="the first axis of every input")
     parser.add_argument("--dtype", choices=["float32", "float16", "bfloat16"])
     parser.add_argument("--layout", choices=["contiguous", "channels_last"])
-    parser.add_argument("--thorough", action="store_true", help="add torch.compile's max-autotune mode")
+    peers = parser.add_mutually_exclusive_group()
+    peers.add_argument("--thorough", action="store_true", help="add torch.compile's max-autotune mode")
+    peers.add_argument("--no-peers", action="store_true", help="time only upfuse")
     parser.add_argument("--baselines", action="store_true", help="add a hand-written tail and cuDNN's own fusion")
     parser.add_argument("--variant", action="append", metavar="NAME=ARGS", help="a column of `upfuse bench ARGS`")
+    parser.add_argument("--memory", action="store_true", help="add a table of peak device memory")
     parser.add_argument("--json", type=Path, metavar="FILE", help="append a line for each measurement")
-    parser.add_argument("--table", type=Path, metavar="FILE", help="write the table here too")
-    warming = parser.add_mutually_exclusive_group()
-    warming.add_argument("--warm-only", action="store_true", help="only fill torch.compile's cache")
-    warming.add_argument("--no-warm", action="store_true", help="do not fill it first")
+    parser.add_argument("--table", type=Path, metavar="FILE", help="write the tables here too")
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="processes that compile")
+    parser.add_argument("--timeout", type=float, default=180, metavar="S", help="for one compile or measurement")
     options = parser.parse_intermixed_args()
-    options.overrides = {key: value for key in ("dtype", "layout") if (value := getattr(options, key))}
-    options.peers = PEERS + [THOROUGH_PEER] * options.thorough
+    options.overrides = {key: value for key in ("batch", "dtype", "layout") if (value := getattr(options, key))}
+    options.peers = [] if options.no_peers else PEERS if options.thorough else PEERS[:3]
     options.baselines = BASELINES if options.baselines else []
     options.variants = {}
     for variant in options.variant or ["auto="]:
         name, equals, arguments = variant.partition("=")
-        if not equals or name in ("", "floor", *PEERS, THOROUGH_PEER, *BASELINES, *options.variants):
+        if not equals or name in ("", "floor", *PEERS, *BASELINES, *options.variants):
             parser.error(f"--variant takes NAME=ARGS with a name that no other column has, not '{variant}'")
         options.variants[name] = shlex.split(arguments)
-    for path in options.specs + ([] if options.warm_only else [Path(options.upfuse)]):
+    for path in [*options.specs, Path(options.upfuse)]:
         if not path.is_file():
             parser.error(f"{path} is not a file")
     for path in filter(None, (options.json, options.table)):
@@ -178,18 +159,10 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> int:
     options = parse_options()
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # the processes are the parallelism
-    with tempfile.TemporaryDirectory() as folder:
-        specs = load_specs(options.specs, options.overrides, Path(folder))
-        if not options.no_warm:
-            warm(specs, options.peers)
-        if options.warm_only:
-            return 0
-        report = Report(options, list(specs))
-        time_pytorch(specs, ["floor", *options.peers], report)
-        for variant, arguments in options.variants.items():
-            time_upfuse(os.path.abspath(options.upfuse), specs, variant, arguments, report)
-        time_pytorch(specs, options.baselines, report)
+    for variable in ("TORCHINDUCTOR_COMPILE_THREADS", "OMP_NUM_THREADS"):  # the processes are the parallelism
+        os.environ.setdefault(variable, "1")
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(Pool(options.jobs, options.timeout)) as pool:
+        report = compare(options, load_specs(options.specs, options.overrides, Path(folder)), Path(folder), pool)
     print(report.text(), end="", flush=True)
     return 0 if all("ms" in row[variant] for row in report.rows.values() for variant in options.variants) else 1
 

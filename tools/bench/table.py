@@ -1,4 +1,4 @@
-"""The benchmark's results as a Markdown table."""
+"""The benchmark's results as Markdown tables."""
 
 from __future__ import annotations
 
@@ -9,9 +9,15 @@ from typing import Any
 Measurement = dict[str, Any]
 Row = dict[str, Measurement]
 
+PEERS = ["eager", "compile", "compile_nhwc", "max_autotune"]
+
+
+def ms_text(ms: float) -> str:
+    return f"{ms:.{3 if ms >= 0.1 else 4}f}"
+
 
 def time_cell(measurement: Measurement) -> str:
-    return f"{measurement['ms']:.3f}" if "ms" in measurement else str(measurement.get("status", "-"))
+    return ms_text(measurement["ms"]) if "ms" in measurement else str(measurement.get("status", "-"))
 
 
 def mean_cell(ratios: list[float], rows: int) -> str:
@@ -20,13 +26,31 @@ def mean_cell(ratios: list[float], rows: int) -> str:
     return f"{statistics.geometric_mean(ratios):.2f}x" + (f" ({len(ratios)} of {rows})" if len(ratios) < rows else "")
 
 
-def markdown(rows: dict[str, Row], peers: list[str], columns: list[str]) -> str:
+def as_markdown(lines: list[list[str]]) -> str:
+    lines = [lines[0], ["---", *["---:"] * (len(lines[0]) - 1)], *lines[1:]]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def memory_table(rows: dict[str, Row], columns: list[str]) -> str:
+    """The least peak of the compiled peers in MiB, then each column's with its share of that."""
+    lines = [["pipeline", "torch.compile", *columns]]
+    for spec, row in rows.items():
+        peaks = {name: cell["peak_bytes"] / 2**20 for name, cell in row.items() if "peak_bytes" in cell}
+        least = min((peaks[name] for name in PEERS if name != "eager" and name in peaks), default=0)
+        lines.append([spec, f"{least:.1f}" if least else "-"])
+        for name in columns:
+            share = f" ({peaks[name] / least:.3f})" if least and name in peaks else ""
+            lines[-1].append(f"{peaks[name]:.1f}{share}" if name in peaks else "-")
+    return as_markdown(lines)
+
+
+def time_table(rows: dict[str, Row], peers: list[str], columns: list[str]) -> str:
     """Eager, the best of the peers, then each column with its speed-up over that peer."""
     ratios: dict[str, list[float]] = {name: [] for name in ("eager", *columns)}
-    lines = [["pipeline", "eager", "best PyTorch peer", *columns], ["---", *["---:"] * (2 + len(columns))]]
+    lines = [["pipeline", "eager", "best PyTorch peer", *columns]]
     for spec, row in rows.items():
         timed = sorted((row[name]["ms"], name) for name in peers if "ms" in row.get(name, {}))
-        best = f"{timed[0][0]:.3f} ({timed[0][1]})" if timed else "-"
+        best = f"{ms_text(timed[0][0])} ({timed[0][1]})" if timed else "-"
         if missing := [name for name in peers if "ms" not in row.get(name, {})]:
             best += f", without {', '.join(missing)}"
         cells = {}
@@ -38,4 +62,4 @@ def markdown(rows: dict[str, Row], peers: list[str], columns: list[str]) -> str:
         lines.append([spec, cells.pop("eager"), best, *cells.values()])
     means = [mean_cell(column, len(rows)) for column in ratios.values()]
     lines.append(["geometric mean", means[0], "1.00x", *means[1:]])
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return as_markdown(lines)

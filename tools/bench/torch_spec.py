@@ -8,12 +8,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-import yaml
+from spec_files import Spec
 
 Tensors = dict[str, torch.Tensor]
 Args = dict[str, Any]
@@ -158,14 +157,13 @@ def _apply(op: Op, x: torch.Tensor, values: Tensors, weight: Callable[..., torch
 class Pipeline(torch.nn.Module):
     """A spec as a module, with random weights scaled so that no activation saturates."""
 
-    def __init__(self, path: str | Path, batch: int | None = None, **overrides: str) -> None:
+    def __init__(self, spec: Spec) -> None:
         super().__init__()
-        spec = yaml.safe_load(Path(path).read_text(encoding="utf-8-sig")) | overrides
         self.dtype: torch.dtype = getattr(torch, spec.get("dtype", "float32"))
         self.spec = spec
         self.channels_last = spec.get("layout") == "channels_last"
         dims = spec.get("dims", {})
-        self.shapes = {n: [dims.get(d, d) for d in (batch or s[0], *s[1:])] for n, s in spec["inputs"].items()}
+        self.shapes = {n: [dims.get(d, d) for d in s] for n, s in spec["inputs"].items()}
         self.ops = [_parse_op(i, item) for i, item in enumerate(spec["ops"])]
         self.outputs = spec.get("outputs")
         self.weights: Tensors = {n: torch.randn(s) for n, s in spec.get("params", {}).items()}

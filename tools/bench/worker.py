@@ -1,38 +1,70 @@
-"""The PyTorch side of the benchmark. It runs in child processes: a crash loses little, and an exit frees the card."""
+"""The PyTorch side of the benchmark. It runs in child processes, each of which times what it compiled."""
 
 from __future__ import annotations
 
+import functools
+
 import baselines
 import peers
+import spec_files
 import torch
 from table import Measurement
 from torch_spec import Pipeline
 
 
-def _prepare(path: str) -> Pipeline:
-    torch.compiler.reset()
-    torch.cuda.empty_cache()
-    torch.backends.cudnn.benchmark = True
-    p = Pipeline(path)
+@functools.cache
+def _pipeline(path: str) -> Pipeline:
+    return Pipeline(spec_files.load(path))
+
+
+@functools.cache
+def _peer(path: str, name: str) -> peers.Peer:
+    return peers.Peer(_pipeline(path), name)
+
+
+@functools.cache
+def _load_libraries() -> None:
+    """cuDNN takes seconds to load, which are better spent beside the other processes than in turn."""
+    x = torch.zeros(2, 8, 3, 3, device=peers.DEVICE)
+    torch.nn.functional.conv_transpose2d(x, torch.zeros(8, 8, 3, 3, device=peers.DEVICE), stride=2)
+
+
+def _prepare(path: str, tunes_cudnn: bool) -> Pipeline:
+    p = _pipeline(path)
+    torch.set_grad_enabled(False)
     torch.backends.cudnn.allow_tf32 = p.spec.get("math") != "ieee"
+    torch.backends.cudnn.benchmark = tunes_cudnn
+    # PyTorch remembers cuDNN's engines under this flag, so those that were not tuned are never the ones timed.
+    torch.backends.cudnn.deterministic = not tunes_cudnn
     return p
 
 
-def warm(path: str, peer: str) -> None:
-    p = _prepare(path)
-    with torch.no_grad():
-        peers.peers(p, p.random_inputs("cuda"), thorough=peer == "max_autotune")[peer]()
-    torch.cuda.empty_cache()
+def warm(path: str, name: str) -> None:
+    p = _prepare(path, tunes_cudnn=False)
+    _load_libraries()
+    if name == "max_autotune":  # its first run compiles many more kernels
+        _peer(path, name).call(p.random_inputs(peers.DEVICE))
+    elif name != "eager":
+        _peer(path, name).compile(p.random_inputs(peers.DEVICE))
+
+
+def _time(path: str, name: str) -> Measurement:
+    p = _prepare(path, tunes_cudnn=True)
+    if name == "floor":
+        return {"ms": peers.floor_ms(p)}
+    inputs = p.random_inputs(peers.DEVICE)
+    if name in baselines.BASELINES:
+        return baselines.measure(name, p, inputs)
+    peer = _peer(path, name)
+    ms = peers.median_ms(lambda: peer.call(inputs))
+    return {"ms": ms} if name == "eager" else {"ms": ms, "peak_bytes": peer.peak_bytes(inputs)}
 
 
 def measure(path: str, name: str) -> Measurement:
     """Times one peer or baseline, or computes the floor."""
-    p = _prepare(path)
-    context = {"card": torch.cuda.get_device_name(), "torch": str(torch.__version__)}
-    if name == "floor":
-        return {"ms": peers.floor_ms(p), **context}
-    with torch.no_grad():
-        inputs = p.random_inputs("cuda")
-        if name in baselines.BASELINES:
-            return baselines.measure(name, p, inputs) | context
-        return {"ms": peers.median_ms(peers.peers(p, inputs, thorough=name == "max_autotune")[name]), **context}
+    return _time(path, name) | {"card": torch.cuda.get_device_name(), "torch": str(torch.__version__)}
+
+
+def leave_card() -> None:
+    torch.cuda.synchronize()
+    torch.cuda.empty_cache()
