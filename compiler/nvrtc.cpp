@@ -14,9 +14,8 @@ namespace upfuse::compiler {
 namespace {
 
 struct Nvrtc {
-  SharedLibrary library{
-      "NVRTC", str("libnvrtc.so.", CUDA_VERSION / 1000), UPFUSE_NVRTC_DIR,
-      str("install the CUDA ", CUDA_VERSION / 1000, " toolkit, or add its libraries to LD_LIBRARY_PATH")};
+  SharedLibrary library{"NVRTC", "UPFUSE_NVRTC_LIBRARY", str("libnvrtc.so.", CUDA_VERSION / 1000), UPFUSE_NVRTC_DIR,
+                        str("install the CUDA ", CUDA_VERSION / 1000, " toolkit")};
   UPFUSE_IMPORT(nvrtcVersion);
   UPFUSE_IMPORT(nvrtcGetErrorString);
   UPFUSE_IMPORT(nvrtcCreateProgram);

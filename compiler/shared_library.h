@@ -7,19 +7,25 @@ namespace upfuse {
 /// One of NVIDIA's libraries, opened on first use so that upfuse starts without it. It is never closed.
 class SharedLibrary {
  public:
-  /// Looks where the loader does, then in `directory`. Throws an Error that names `title` and `remedy`.
-  SharedLibrary(std::string title, const std::string& file, const std::string& directory, std::string remedy);
+  /// Opens the file that the environment's `variable` names. Without it, looks for `file` where the loader does, then
+  /// in `directory`. Throws an Error that names `title` and `remedy`.
+  SharedLibrary(std::string title, const char* variable, const std::string& file, const std::string& directory,
+                std::string remedy);
 
   template <class Function>
   Function find(const char* name) const {
     return reinterpret_cast<Function>(address_of(name));
   }
 
+  [[nodiscard]] std::string path() const;
+  /// Throws an Error that names the library, the cause and the remedy.
+  [[noreturn]] void refuse(const std::string& cause) const;
+
  private:
   [[nodiscard]] void* address_of(const char* name) const;
 
   std::string title_, remedy_;
-  void* handle_;
+  void* handle_ = nullptr;
 };
 
 }  // namespace upfuse

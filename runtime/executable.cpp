@@ -3,7 +3,6 @@
 #include <llvm/ADT/SmallVector.h>
 
 #include <bit>
-#include <limits>
 
 #include "ir/text.h"
 #include "runtime/cache/kernel_cache.h"
@@ -14,6 +13,8 @@ namespace upfuse::runtime {
 using compiler::Buffer;
 using compiler::BufferId;
 using compiler::Kernel;
+
+constexpr size_t kMaxGeometriesKept = 4096;
 
 Executable::Executable(const Context& context, const ir::Spec& spec, std::shared_ptr<const compiler::Plan> plan)
     : context_(context), spec_(spec), plan_(std::move(plan)) {
@@ -57,20 +58,28 @@ Executable::LoadedStep Executable::load(const Kernel& kernel, const std::string&
   return step;
 }
 
-size_t Executable::workspace_bytes(const Ints& dims) const {
-  size_t for_cudnn = 0;
-  for (const LoadedStep& step : steps_) {
-    if (!step.convolution) continue;
-    const Context::Scope scope(context_);
-    for_cudnn = std::max(for_cudnn, step.convolution->workspace_bytes(dims));
+std::shared_ptr<const Geometry> Executable::geometry(std::span<const int64_t> dims) const {
+  {
+    const std::lock_guard lock(mutex_);
+    if (const auto known = geometries_.find(dims); known != geometries_.end()) return known->second;
   }
-  return plan_->workspace_bytes.at(dims) + for_cudnn;
+  const auto geometry = std::make_shared<Geometry>(geometry_of(spec_, *plan_, {dims.begin(), dims.end()}));
+  for (size_t i = 0; i < steps_.size(); ++i) {
+    if (!steps_[i].convolution || geometry->blocks[i] == 0) continue;
+    const Context::Scope scope(context_);
+    geometry->workspace_bytes = std::max(
+        geometry->workspace_bytes, geometry->temporary_bytes + steps_[i].convolution->workspace_bytes(geometry->dims));
+  }
+  const std::lock_guard lock(mutex_);
+  if (geometries_.size() >= kMaxGeometriesKept) geometries_.clear();
+  return geometries_[geometry->dims] = geometry;
 }
 
 void Executable::bind(const Tensors& weights) {
   for (const TensorInfo& info : spec_.infos(ir::Value::Weight, {})) ir::require_tensor(weights, info);
   for (const auto& [id, memory] : constants_)
     memory.upload(bind_constant(spec_, *plan_, plan_->buffers[id], weights).data());
+  is_bound_ = true;
 }
 
 const void* Executable::address_of(BufferId id, const Arguments& arguments) const {
@@ -82,7 +91,7 @@ const void* Executable::address_of(BufferId id, const Arguments& arguments) cons
     case Buffer::Temporary: break;
   }
   return buffer.borrowed_output ? address_of(*buffer.borrowed_output, arguments)
-                                : arguments.workspace + buffer.offset.at(arguments.dims);
+                                : arguments.workspace + arguments.geometry.offsets[id];
 }
 
 void Executable::launch(const Arguments& arguments, CUstream stream) const {
@@ -91,23 +100,24 @@ void Executable::launch(const Arguments& arguments, CUstream stream) const {
 }
 
 void Executable::launch_step(size_t index, const Arguments& arguments, CUstream stream) const {
+  const Geometry& geometry = arguments.geometry;
+  if (geometry.blocks[index] == 0) return;
   const compiler::Step& step = plan_->steps[index];
-  llvm::SmallVector<void*, 32> words;
+  llvm::SmallVector<void*, 64> words;
   for (const BufferId id : step.buffers) words.push_back(const_cast<void*>(address_of(id, arguments)));
-  const auto* kernel = std::get_if<Kernel>(&step.work);
-  if (kernel == nullptr) {
-    return steps_[index].convolution->run(arguments.dims, words.data(),
-                                          arguments.workspace + plan_->workspace_bytes.at(arguments.dims), stream);
+  for (const int64_t dim : geometry.dims) words.push_back(std::bit_cast<void*>(dim));
+
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = arguments.launching != nullptr ? Clock::now() : Clock::time_point();
+  if (const auto* kernel = std::get_if<Kernel>(&step.work)) {
+    void* parameter = words.data();
+    check(driver().cuLaunchKernel(steps_[index].function, geometry.blocks[index], 1, 1, kernel->threads, 1, 1,
+                                  kernel->shared_bytes, stream, &parameter, nullptr),
+          "launching a kernel");
+  } else {
+    steps_[index].convolution->run(geometry.dims, words.data(), arguments.workspace + geometry.temporary_bytes, stream);
   }
-  for (const int64_t dim : arguments.dims) words.push_back(std::bit_cast<void*>(dim));
-  const int64_t blocks = kernel->blocks.at(arguments.dims);
-  if (blocks > std::numeric_limits<int32_t>::max())
-    fail("a kernel would need ", blocks, " blocks, more than CUDA can launch");
-  if (blocks == 0) return;
-  void* parameter = words.data();
-  check(driver().cuLaunchKernel(steps_[index].function, blocks, 1, 1, kernel->threads, 1, 1, kernel->shared_bytes,
-                                stream, &parameter, nullptr),
-        "launching a kernel");
+  if (arguments.launching != nullptr) *arguments.launching += Clock::now() - start;
 }
 
 }  // namespace upfuse::runtime

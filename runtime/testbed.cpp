@@ -42,12 +42,13 @@ Testbed::Testbed(const Context& context, const ir::Spec& spec, const Tensors& te
 }
 
 Arguments Testbed::arguments_for(const Executable& executable) {
-  const size_t bytes = executable.workspace_bytes(dims_);
+  geometry_ = executable.geometry(dims_);
+  const size_t bytes = geometry_->workspace_bytes;
   if (bytes > workspace_.size()) {
     workspace_ = DeviceMemory(context_, 0);
     workspace_ = DeviceMemory(context_, bytes);
   }
-  return {input_addresses_, output_addresses_, dims_, workspace_.data()};
+  return {input_addresses_, output_addresses_, *geometry_, workspace_.data()};
 }
 
 void Testbed::run(const Executable& executable) {

@@ -21,11 +21,13 @@ class Testbed {
   /// Stretches from all over each output, in memory order.
   [[nodiscard]] std::vector<std::vector<float>> excerpts() const;
 
- private:
+  /// Valid until the next call of this, `run` or `median_ms`.
   Arguments arguments_for(const Executable& executable);
 
+ private:
   Context context_;
   Ints dims_;
+  std::shared_ptr<const Geometry> geometry_;
   std::vector<TensorInfo> output_infos_;
   std::vector<DeviceMemory> inputs_, outputs_;
   std::vector<const void*> input_addresses_;

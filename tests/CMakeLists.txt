@@ -3,7 +3,14 @@ if(NOT DOCTEST_INCLUDE_DIR)
   message(FATAL_ERROR "doctest was not found. Install doctest-dev, run tools/setup.sh, or pass -DUPFUSE_TESTS=OFF.")
 endif()
 
+add_library(upfuse_fake_gpu MODULE programs/fake_gpu.cpp)
+target_include_directories(upfuse_fake_gpu PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(upfuse_fake_gpu PRIVATE upfuse_cuda_headers)
+add_executable(upfuse_resident programs/resident.cpp)
+target_link_libraries(upfuse_resident PRIVATE upfuse::upfuse)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/tests/programs/[^/]+$")
 add_executable(upfuse_tests ${sources})
 target_include_directories(upfuse_tests SYSTEM PRIVATE ${DOCTEST_INCLUDE_DIR})
 target_compile_definitions(upfuse_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS UPFUSE_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
@@ -11,7 +18,7 @@ target_compile_definitions(upfuse_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERT
 target_link_libraries(upfuse_tests PRIVATE upfuse_runtime)
 # Kernels that are compiled for the host call back into this program.
 target_link_options(upfuse_tests PRIVATE LINKER:--export-dynamic-symbol=host_*)
-add_dependencies(upfuse_tests upfuse_cli upfuse_example)
+add_dependencies(upfuse_tests upfuse_cli upfuse_example upfuse_fake_gpu upfuse_resident)
 
 # Only the host machine's arithmetic is worth the optimiser's time.
 set(unhurried ${sources})

@@ -1,16 +1,20 @@
 #include "upfuse/benchmark.h"
 
+#include <algorithm>
 #include <chrono>
 #include <mutex>
 
 #include "ir/reference/reference.h"
 #include "ir/text.h"
 #include "runtime/api/internals.h"
+#include "runtime/launcher.h"
 #include "runtime/testbed.h"
 #include "runtime/tuner.h"
 
 namespace upfuse {
 namespace {
+
+using Clock = std::chrono::steady_clock;
 
 constexpr int kRepeats = 15;
 /// The share of the tensor cores' nominal rate that large matrix products reach.
@@ -30,9 +34,10 @@ double copy_rate(const runtime::Context& context) {
 }
 
 /// The work of the spec as it is written, whatever the compiler makes of it.
-Timing written_work(const Spec& spec) {
+Timing written_work(const Spec& spec, const Dims& dims) {
+  const Ints sizes = ordered_dims(internals(spec), dims);
   Timing work{spec.name()};
-  for (const std::vector<TensorInfo>& infos : {spec.inputs(), spec.weights(), spec.outputs()}) {
+  for (const std::vector<TensorInfo>& infos : {spec.inputs(dims), spec.weights(), spec.outputs(dims)}) {
     for (const TensorInfo& info : infos) work.bytes += static_cast<double>(info.bytes());
   }
   const std::vector<ir::Value>& values = internals(spec).values;
@@ -40,51 +45,108 @@ Timing written_work(const Spec& spec) {
     const auto* conv = std::get_if<ir::ConvOp>(&op.detail);
     if (conv == nullptr) continue;
     const Shape& grid = values[conv->transposed ? op.input : op.result].shape;
-    const int64_t pixels = elements(grid).hint() / grid[1].hint();
+    const int64_t pixels = elements(grid).at(sizes) / grid[1].hint();
     work.flops += 2 * static_cast<double>(pixels) * static_cast<double>(elements(values[conv->weight].shape).hint());
   }
   return work;
 }
 
 Verification verify(const ir::Spec& spec, const Tensors& tensors, const runtime::Testbed& testbed) {
-  if (!samples_are_independent(spec) || spec.values[0].shape[0].hint() <= 2) {
+  const int64_t batch = samples_are_independent(spec) ? tensors.at(spec.values[0].name).shape[0] : 0;
+  if (batch <= 2) {
     return compare(spec, testbed.outputs(), run_reference(spec, tensors));
   }
-  const Ints samples{0, spec.values[0].shape[0].hint() - 1};
+  const Ints samples{0, batch - 1};
   return compare(spec, testbed.samples_of_outputs(samples), run_reference_on_samples(spec, tensors, samples));
 }
 
-}  // namespace
+double median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return values[values.size() / 2];
+}
 
-BenchmarkResult benchmark(const Spec& spec, const Options& options) {
-  const runtime::Context context(options.device);
+/// Runs as Pipeline::run does by default: with every check, and in a workspace of its own.
+void time_host(const runtime::Executable& executable, const runtime::Arguments& arguments, BenchmarkResult& result) {
+  constexpr int kRuns = 51;
+  runtime::Launcher launcher(executable);
+  launcher.reserve(arguments.geometry.workspace_bytes);
+  const RunOptions options{result.dims};
+  std::vector<double> launches;
+  std::vector<double> rest;
+  for (int i = 0; i < kRuns; ++i) {
+    runtime::Seconds launching{};
+    const Clock::time_point start = Clock::now();
+    launcher.run(arguments.inputs, arguments.outputs, nullptr, options, &launching);
+    const runtime::Seconds whole = Clock::now() - start;
+    launches.push_back(1e6 * launching.count());
+    rest.push_back(1e6 * (whole - launching).count());
+  }
+  executable.context().synchronize();
+  result.launch_us = median(launches);
+  result.host_us = median(rest);
+}
+
+BenchmarkResult measure(const Spec& spec, const runtime::Executable& executable, Tensors tensors, const Dims& dims) {
+  const runtime::Context& context = executable.context();
+  const compiler::Plan& plan = *executable.plan();
+  const Ints sizes = ordered_dims(internals(spec), dims);
   BenchmarkResult result;
   result.card = context.card();
-  const auto start = std::chrono::steady_clock::now();
-  const std::unique_ptr<runtime::Executable> executable = compile(context, internals(spec), options);
-  result.compile_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  const compiler::Plan& plan = *executable->plan();
+  result.dims = dims;
+  result.dims.merge(spec.dims());
+  const std::shared_ptr<const runtime::Geometry> geometry = executable.geometry(sizes);
+  if (std::all_of(geometry->blocks.begin(), geometry->blocks.end(), std::logical_not<>()))
+    fail("there is nothing to time: the outputs are empty");
+  result.workspace_bytes = geometry->workspace_bytes;
 
-  result.pipeline = written_work(spec);
+  result.pipeline = written_work(spec, dims);
   const double flop_rate = 2 * kTensorEfficiency * plan.target.tensor_rate * plan.target.multiprocessors *
                            plan.target.cycles_per_second * (internals(spec).dtype == DType::Float32 ? 1 : 2);
   result.floor_ms = 1e3 * std::max(result.pipeline.bytes / copy_rate(context), result.pipeline.flops / flop_rate);
 
-  Tensors tensors = spec.random_inputs();
-  tensors.merge(spec.random_weights());
-  executable->bind(tensors);
+  tensors.merge(spec.random_inputs(0, dims));
   runtime::Testbed testbed(context, internals(spec), tensors);
-  testbed.run(*executable);
+  testbed.run(executable);
   result.verification = verify(internals(spec), tensors, testbed);
-  result.pipeline.ms = testbed.median_ms(*executable, kRepeats);
+  result.pipeline.ms = testbed.median_ms(executable, kRepeats);
+  // A plan counts its multiplies at the dims that the spec tunes for.
+  const double growth = result.pipeline.flops / std::max(1.0, written_work(spec, {}).flops);
   for (size_t i = 0; i < plan.steps.size(); ++i) {
     const compiler::Step& step = plan.steps[i];
-    const double ms = plan.steps.size() == 1 ? result.pipeline.ms : testbed.median_ms(*executable, kRepeats, i);
-    result.steps.push_back({step.title(), ms, plan.bytes_of(step.buffers), 2 * step.multiplies});
+    if (geometry->blocks[i] == 0) continue;
+    Timing& timing =
+        result.steps.emplace_back(Timing{step.title(), result.pipeline.ms, 0, 2 * growth * step.multiplies});
+    if (plan.steps.size() > 1) timing.ms = testbed.median_ms(executable, kRepeats, i);
+    for (const compiler::BufferId id : step.buffers)
+      timing.bytes += static_cast<double>(plan.buffers[id].bytes().at(sizes));
   }
   for (const compiler::Choice& choice : plan.choices) result.schedules.push_back(str(choice.key, ": ", choice.taken));
-  result.workspace_bytes = executable->workspace_bytes(internals(spec).dim_hints);
+  time_host(executable, testbed.arguments_for(executable), result);
   return result;
+}
+
+}  // namespace
+
+void benchmark(const Spec& spec, const Options& options, const std::vector<Dims>& sizes,
+               const std::function<void(const BenchmarkResult&)>& report) {
+  for (const Dims& dims : sizes) ordered_dims(internals(spec), dims);
+  const runtime::Context context(options.device);
+  const Clock::time_point start = Clock::now();
+  const std::unique_ptr<runtime::Executable> executable = compile(context, internals(spec), options);
+  const runtime::Seconds compiling = Clock::now() - start;
+  const Tensors weights = spec.random_weights();
+  executable->bind(weights);
+  for (const Dims& dims : sizes) {
+    BenchmarkResult result = measure(spec, *executable, weights, dims);
+    result.compile_seconds = compiling.count();
+    report(result);
+  }
+}
+
+BenchmarkResult benchmark(const Spec& spec, const Options& options) {
+  BenchmarkResult only;
+  benchmark(spec, options, {Dims()}, [&](const BenchmarkResult& result) { only = result; });
+  return only;
 }
 
 }  // namespace upfuse

@@ -7,6 +7,7 @@ namespace upfuse {
 
 const ir::Spec& internals(const Spec& spec);
 
+size_t index_of_dim(const ir::Spec& spec, const std::string& name);
 /// The dims in the spec's order, checked against its constraints.
 Ints ordered_dims(const ir::Spec& spec, const Dims& dims);
 

@@ -6,19 +6,22 @@
 #include "ir/text.h"
 #include "runtime/api/internals.h"
 #include "runtime/files/file_io.h"
+#include "runtime/geometry.h"
 
 namespace upfuse {
 
 const ir::Spec& internals(const Spec& spec) { return *spec.spec_; }
 
+size_t index_of_dim(const ir::Spec& spec, const std::string& name) {
+  const auto found = std::find(spec.dim_names.begin(), spec.dim_names.end(), name);
+  if (found == spec.dim_names.end()) fail("the spec has no dim ", quote(name), suggestion(name, spec.dim_names));
+  return found - spec.dim_names.begin();
+}
+
 Ints ordered_dims(const ir::Spec& spec, const Dims& dims) {
   Ints sizes = spec.dim_hints;
-  for (const auto& [name, size] : dims) {
-    const auto found = std::find(spec.dim_names.begin(), spec.dim_names.end(), name);
-    if (found == spec.dim_names.end()) fail("the spec has no dim ", quote(name), suggestion(name, spec.dim_names));
-    sizes[found - spec.dim_names.begin()] = size;
-  }
-  spec.check_dims(sizes);
+  for (const auto& [name, size] : dims) sizes[index_of_dim(spec, name)] = size;
+  runtime::check_sizes(spec, sizes);
   return sizes;
 }
 

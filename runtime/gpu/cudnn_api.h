@@ -13,8 +13,8 @@
 namespace upfuse::runtime {
 
 struct Cudnn {
-  SharedLibrary library{"cuDNN", "libcudnn.so.9", UPFUSE_CUDNN_DIR,
-                        "install cuDNN 9 or add it to LD_LIBRARY_PATH, or use the fused backend"};
+  SharedLibrary library{"cuDNN", "UPFUSE_CUDNN_LIBRARY", "libcudnn.so.9", UPFUSE_CUDNN_DIR,
+                        "use the fused backend, install cuDNN 9"};
   UPFUSE_IMPORT(cudnnGetVersion);
   UPFUSE_IMPORT(cudnnGetErrorString);
   UPFUSE_IMPORT(cudnnCreate);

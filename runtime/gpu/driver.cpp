@@ -88,6 +88,19 @@ compiler::Target Context::target() const {
   return target;
 }
 
+size_t Context::free_bytes() const {
+  const Scope scope(*this);
+  size_t free = 0;
+  size_t total = 0;
+  check(driver().cuMemGetInfo(&free, &total), "asking about the GPU's memory");
+  return free;
+}
+
+void Context::synchronize() const {
+  const Scope scope(*this);
+  check(driver().cuCtxSynchronize(), "running");
+}
+
 Context::Scope::Scope(const Context& context) {
   CUcontext current = nullptr;
   driver().cuCtxGetCurrent(&current);
@@ -129,6 +142,35 @@ void DeviceMemory::download(void* target, size_t offset, size_t bytes) const {
 void DeviceMemory::fill(unsigned char byte, CUstream stream) const {
   const Context::Scope scope(memory_.get_deleter().context);
   if (size_ > 0) check(driver().cuMemsetD8Async(address_of(data()), byte, size_, stream), "filling memory");
+}
+
+Event::Event(const Context& context) : event_(nullptr, driver().cuEventDestroy) {
+  const Context::Scope scope(context);
+  CUevent event = nullptr;
+  check(driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "making an event");
+  event_.reset(event);
+}
+
+std::optional<Allocation> allocation_at(uintptr_t address) {
+  unsigned type = 0;
+  unsigned managed = 0;
+  int device = 0;
+  CUdeviceptr start = 0;
+  size_t size = 0;
+  std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                   CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+  std::array<void*, names.size()> values{&type, &managed, &device, &start, &size};
+  check(driver().cuPointerGetAttributes(names.size(), names.data(), values.data(), address), "asking about a pointer");
+  if (managed == 0 && type != CU_MEMORYTYPE_DEVICE) return {};
+  return Allocation{std::max<uintptr_t>(start + size, address), managed != 0 ? std::nullopt : std::optional(device)};
+}
+
+bool is_plain_allocation(uintptr_t address) {
+  unsigned plain = 0;
+  CUpointer_attribute name = CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE;
+  void* value = &plain;
+  return driver().cuPointerGetAttributes(1, &name, &value, address) == CUDA_SUCCESS && plain != 0;
 }
 
 }  // namespace upfuse::runtime

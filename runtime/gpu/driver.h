@@ -5,6 +5,7 @@
 #include <cuda.h>
 
 #include <memory>
+#include <optional>
 
 #include "compiler/shared_library.h"
 #include "compiler/target.h"
@@ -12,7 +13,7 @@
 namespace upfuse::runtime {
 
 struct Driver {
-  SharedLibrary library{"the NVIDIA driver", "libcuda.so.1", "", "install or update it"};
+  SharedLibrary library{"the NVIDIA driver", "UPFUSE_DRIVER_LIBRARY", "libcuda.so.1", "", "install or update it"};
   UPFUSE_IMPORT(cuInit);
   UPFUSE_IMPORT(cuDriverGetVersion);
   UPFUSE_IMPORT(cuGetErrorString);
@@ -28,9 +29,11 @@ struct Driver {
   UPFUSE_IMPORT(cuCtxSynchronize);
   UPFUSE_IMPORT(cuMemAlloc);
   UPFUSE_IMPORT(cuMemFree);
+  UPFUSE_IMPORT(cuMemGetInfo);
   UPFUSE_IMPORT(cuMemcpyHtoD);
   UPFUSE_IMPORT(cuMemcpyDtoH);
   UPFUSE_IMPORT(cuMemsetD8Async);
+  UPFUSE_IMPORT(cuPointerGetAttributes);
   UPFUSE_IMPORT(cuModuleLoadData);
   UPFUSE_IMPORT(cuModuleUnload);
   UPFUSE_IMPORT(cuModuleGetFunction);
@@ -40,6 +43,9 @@ struct Driver {
   UPFUSE_IMPORT(cuStreamCreate);
   UPFUSE_IMPORT(cuStreamDestroy);
   UPFUSE_IMPORT(cuStreamSynchronize);
+  UPFUSE_IMPORT(cuStreamGetId);
+  UPFUSE_IMPORT(cuStreamWaitEvent);
+  UPFUSE_IMPORT(cuStreamIsCapturing);
   UPFUSE_IMPORT(cuStreamBeginCapture);
   UPFUSE_IMPORT(cuStreamEndCapture);
   UPFUSE_IMPORT(cuGraphInstantiateWithFlags);
@@ -64,8 +70,12 @@ class Context {
   /// `device` is as in Options.
   explicit Context(int device);
 
+  [[nodiscard]] int device() const { return device_; }
   [[nodiscard]] std::string card() const;
   [[nodiscard]] compiler::Target target() const;
+  [[nodiscard]] size_t free_bytes() const;
+  /// Waits for all work on the device, and throws if any of it failed.
+  void synchronize() const;
 
   /// Makes the context current on this thread, and restores the caller's afterwards. It never throws, so destructors
   /// may use it; if the context is gone, the calls inside it fail.
@@ -107,5 +117,28 @@ class DeviceMemory {
   std::unique_ptr<char, Free> memory_;
   size_t size_;
 };
+
+/// For ordering streams, not for timing.
+class Event {
+ public:
+  explicit Event(const Context& context);
+
+  [[nodiscard]] CUevent get() const { return event_.get(); }
+
+ private:
+  std::unique_ptr<CUevent_st, CUresult (*)(CUevent)> event_;
+};
+
+/// What the driver knows of the device memory around an address.
+struct Allocation {
+  uintptr_t end;
+  /// Managed memory is on none.
+  std::optional<int> device;
+};
+
+/// Empty for host memory, and where nothing is mapped.
+std::optional<Allocation> allocation_at(uintptr_t address);
+/// From cuMemAlloc or cudaMalloc, and so in one piece.
+bool is_plain_allocation(uintptr_t address);
 
 }  // namespace upfuse::runtime

@@ -12,8 +12,17 @@ constexpr const char* kTiming = "timing";
 template <class Handle>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, CUresult (*)(Handle)>;
 
-Owned<CUgraphExec> capture(CUstream stream, const std::function<void(CUstream)>& work) {
+Owned<CUstream> new_stream(CUstream_flags flags) {
+  CUstream stream = nullptr;
+  check(driver().cuStreamCreate(&stream, flags), kTiming);
+  return {stream, driver().cuStreamDestroy};
+}
+
+Owned<CUgraphExec> capture(const std::function<void(CUstream)>& work) {
   const Driver& api = driver();
+  // A capture on a blocking stream would make other threads' use of the default stream an error.
+  const Owned<CUstream> owner = new_stream(CU_STREAM_NON_BLOCKING);
+  CUstream stream = owner.get();
   CUgraph raw = nullptr;
   check(api.cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), kTiming);
   try {
@@ -36,11 +45,10 @@ Stopwatch::Stopwatch(const Context& context) : context_(context), flush_(context
 double Stopwatch::median_ms(const std::function<void(CUstream)>& work, int repeats) const {
   const Driver& api = driver();
   const Context::Scope scope(context_);
-  CUstream stream = nullptr;
-  check(api.cuStreamCreate(&stream, CU_STREAM_DEFAULT), kTiming);
-  const Owned<CUstream> stream_owner(stream, api.cuStreamDestroy);
+  const Owned<CUstream> owner = new_stream(CU_STREAM_DEFAULT);
+  CUstream stream = owner.get();
   work(stream);
-  const Owned<CUgraphExec> graph = capture(stream, work);
+  const Owned<CUgraphExec> graph = capture(work);
 
   std::vector<Owned<CUevent>> events;
   for (int i = 0; i < 2 * repeats; ++i) {

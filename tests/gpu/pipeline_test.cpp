@@ -1,10 +1,9 @@
 #include <doctest/doctest.h>
 
+#include <array>
 #include <cmath>
 
-#include "runtime/gpu/driver.h"
-#include "tests/support/checks.h"
-#include "upfuse/upfuse.h"
+#include "tests/support/served.h"
 
 namespace upfuse::test {
 namespace {
@@ -17,32 +16,7 @@ ops:
   - mish
 )";
 
-/// Like most callers' streams, it does not wait for the default one.
-class OwnStream {
- public:
-  OwnStream() {
-    const runtime::Context::Scope scope(context_);
-    runtime::check(runtime::driver().cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING), "creating a stream");
-  }
-  OwnStream(const OwnStream&) = delete;
-  OwnStream& operator=(const OwnStream&) = delete;
-  ~OwnStream() {
-    const runtime::Context::Scope scope(context_);
-    api_.cuStreamDestroy(stream_);
-  }
-
-  [[nodiscard]] Stream get() const { return stream_; }
-
- private:
-  const runtime::Driver& api_ = runtime::driver();
-  runtime::Context context_{-1};
-  Stream stream_ = nullptr;
-};
-
-/// Fresh memory may still hold an earlier run's right answer.
-DeviceTensor poisoned(const TensorInfo& info) { return {info, {info.shape, std::vector<float>(info.elements(), NAN)}}; }
-
-void* past(const DeviceTensor& tensor, size_t bytes) { return static_cast<char*>(tensor.data()) + bytes; }
+constexpr std::array kRoutes{Backend::Fused, Backend::Cudnn};
 
 }  // namespace
 
@@ -74,45 +48,97 @@ TEST_SUITE("gpu_pipeline") {
     check_contains(error_of([&] { const DeviceTensor misshapen({"t", {6}}, contents); }), "'t'");
   }
 
-  TEST_CASE("bad arguments are errors, and leave the pipeline usable") {
-    const Spec spec = Spec::from_string(kUpsample);
-    const Tensors tensors = random_data(spec);
-    const DeviceTensor x(spec.inputs()[0], tensors.at("x"));
-    const DeviceTensor y = poisoned(spec.outputs()[0]);
-    Pipeline pipeline(spec, {.backend = Backend::Fused});
-    const auto error_with = [&](const void* input, void* output) {
-      return error_of([&] { pipeline.run({input}, {output}); });
-    };
-
-    check_contains(error_with(x.data(), y.data()), "must be bound");
-    pipeline.bind(tensors);
-    check_contains(error_with(nullptr, y.data()), "input 'x' is a null pointer");
-    check_contains(error_with(x.data(), nullptr), "output 'output' is a null pointer");
-    check_contains(error_with(past(x, 4), y.data()), "input 'x' is not aligned");
-    check_contains(error_with(past(y, 256), y.data()), "overlaps input 'x'");
-    check_contains(error_of([&] { pipeline.run({x.data(), x.data()}, {y.data()}); }), "was given 2");
-    check_contains(error_of([&] {
-                     pipeline.run({x.data()}, {y.data()}, nullptr, {.dims = Dims{{"bach", 2}}});
-                   }),
-                   "did you mean 'batch'");
-
-    pipeline.run({x.data()}, {y.data()});
-    CHECK(spec.verify(tensors, {{"output", y.download()}}).passed());
+  TEST_CASE("bad arguments are errors, an empty batch is none, and both leave the pipeline usable") {
+    for (const Backend backend : kRoutes) {
+      const Pipeline pipeline = served(backend);
+      check_bad_arguments_are_refused(pipeline);
+      check_an_empty_batch_succeeds(pipeline);
+      const Request request(pipeline);
+      request.run(pipeline);
+      CHECK(request.is_right());
+    }
   }
 
   TEST_CASE("binding again replaces the weights, unless one is missing") {
     const Spec spec = Spec::from_string(kUpsample);
     Pipeline pipeline(spec, {.backend = Backend::Fused});
+    check_contains(error_of([&] { static_cast<void>(pipeline.run(spec.random_inputs())); }), "must be bound");
     pipeline.bind(spec.random_weights(1));
     const Tensors second = random_data(spec, 2);
     CHECK(!spec.verify(second, pipeline.run(second)).passed());
-    pipeline.bind(second);
+    const ScratchFolder folder;
+    save_safetensors(folder.path("model"),
+                     {{"g.up.weight", second.at("up.weight")}, {"g.up.bias", second.at("up.bias")}});
+    pipeline.bind_checkpoint(folder.path("model"), "g");
     CHECK(spec.verify(second, pipeline.run(second)).passed());
 
     Tensors incomplete = spec.random_weights(3);
     incomplete.erase("up.bias");
     check_contains(error_of([&] { pipeline.bind(incomplete); }), "missing tensor 'up.bias'");
     CHECK(spec.verify(second, pipeline.run(second)).passed());
+  }
+}
+
+TEST_SUITE("gpu_server") {
+  TEST_CASE("threads get right results on their own streams while another compiles") {
+    for (const Backend backend : kRoutes) {
+      const Pipeline pipeline = served(backend);
+      for (const Request& request : run_on_threads_while_compiling(pipeline)) CHECK(request.is_right());
+    }
+  }
+
+  TEST_CASE("a first run is captured whole, and replays") {
+    const OwnStream stream;
+    for (const Backend backend : kRoutes) {
+      const Pipeline pipeline = served(backend);
+      const Request request(pipeline);
+      // Work on any other stream would have run at once.
+      stream.capture_and_replay([&] { request.run(pipeline, stream.get()); },
+                                [&] { CHECK(std::isnan(request.y.download().values[0])); });
+      CHECK(request.is_right());
+    }
+  }
+
+  TEST_CASE("after running out of memory the process goes on") {
+    const Pipeline pipeline = served(Backend::Fused);
+    check_contains(error_of([] { const DeviceTensor huge(TensorInfo{"huge", {int64_t{1} << 38}}); }), "out of memory");
+    // Its workspace would be 512 GiB.
+    const Spec huge = Spec::from_string(
+        "{inputs: {x: [1024, 4, 1048576]}, ops: [conv_transpose: {out_channels: 32, kernel_size: 4, stride: 4}, relu,"
+        " conv: {out_channels: 1, kernel_size: 9}]}");
+    check_contains(error_of([&] { const Pipeline refused(huge, {.backend = Backend::Fused}); }), "out of memory");
+    const Request request(pipeline);
+    request.run(pipeline);
+    CHECK(request.is_right());
+  }
+
+  TEST_CASE("nothing leaks") {
+    check_nothing_leaks([] {
+      const runtime::Context context(-1);
+      context.synchronize();
+      return -static_cast<int64_t>(context.free_bytes());
+    });
+  }
+
+  TEST_CASE("static pipelines exit cleanly") {
+    for (const char* backend : {"fused", "cudnn"}) {
+      const Outcome outcome = run_resident(backend);
+      CHECK_MESSAGE(outcome.status == 0, outcome.errors);
+      check_contains(outcome.output, "allocations in warm runs");
+    }
+  }
+
+  TEST_CASE("a benchmark times one compile at several dims") {
+    std::vector<BenchmarkResult> results;
+    benchmark(Spec::from_string(kServedSpec), {}, {Dims{{"length", 50}}, Dims{{"batch", 3}, {"length", 999}}},
+              [&](const BenchmarkResult& result) { results.push_back(result); });
+    REQUIRE(results.size() == 2);
+    CHECK(results[0].dims == Dims{{"batch", 2}, {"length", 50}});
+    CHECK(results[1].pipeline.flops > results[0].pipeline.flops);
+    for (const BenchmarkResult& result : results) {
+      CHECK(result.verification.passed());
+      CHECK(result.host_us > 0);
+    }
   }
 }
 

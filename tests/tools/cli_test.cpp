@@ -5,6 +5,8 @@
 #include "ir/text.h"
 #include "tests/support/checks.h"
 #include "tests/support/npy.h"
+#include "tests/support/served.h"
+#include "tests/support/stand_in.h"
 #include "upfuse/files.h"
 
 namespace upfuse::test {
@@ -51,7 +53,9 @@ TEST_SUITE("cli") {
                                                        {"check"},
                                                        {"check", spec, "--fast"},
                                                        {"emit", spec, "--stage", "sass"},
-                                                       {"run", spec, "--device", "tpu"}};
+                                                       {"run", spec, "--device", "tpu"},
+                                                       {"bench", spec, "--dims", "length"},
+                                                       {"run", spec, "--dims", "n=1", "--tensors", weights}};
     for (const std::vector<std::string>& arguments : usages) {
       const Outcome outcome = expect(2, arguments);
       CHECK(outcome.output.empty());
@@ -98,6 +102,29 @@ TEST_SUITE("cli") {
     const Tensor result = load_safetensors(output).at("output");
     CHECK(result.shape == std::vector<int64_t>{1, 1, 4});
     CHECK(result.values == std::vector<float>{10, 100, 20, 200});
+  }
+
+  TEST_CASE_FIXTURE(Workplace, "run takes weights from under a prefix, and inputs by their own names") {
+    save_safetensors(
+        weights,
+        {{"up.weight", {{1, 1, 2}, {1, 1}}}, {"g.up.weight", {{1, 1, 2}, {3, 5}}}, {"x", {{1, 1, 2}, {1, 2}}}});
+    expect(0, {"run", spec, "--device", "cpu", "--tensors", weights, "--prefix", "g", "--output", output});
+    CHECK(load_safetensors(output).at("output").values == std::vector<float>{3, 5, 6, 10});
+    check_contains(expect(1, {"run", spec, "--device", "cpu", "--tensors", weights, "--prefix", "d"}).errors,
+                   "'d.up.weight'");
+  }
+
+  TEST_CASE_FIXTURE(Workplace, "run writes an empty output for an empty batch, by every route") {
+    const StandIn gpu;
+    spec = folder.write("served.yaml", kServedSpec);
+    save_safetensors(weights, random_data(Spec::from_file(spec), 0, {{"batch", 0}, {"length", 10}}));
+    for (const char* route : {"--device=cpu", "--backend=fused", "--backend=cudnn"}) {
+      save_file(output, "");
+      expect(0, {"run", spec, route, "--tensors", weights, "--verify", "--output", output});
+      CHECK(load_safetensors(output).at("output").shape == std::vector<int64_t>{0, 4, 16});
+    }
+    check_contains(expect(0, {"run", spec, "--device=cpu", "--dims", "batch=3, length=9"}).output, "[3, 4, 14]");
+    check_contains(expect(1, {"bench", spec, "--dims", "length=9", "--dims", "length=1"}).errors, "length = 1");
   }
 
   TEST_CASE_FIXTURE(Workplace, "with no tensors and no GPU, run says what it does instead") {

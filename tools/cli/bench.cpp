@@ -13,8 +13,10 @@ namespace {
 double gigabytes_per_second(const Timing& timing) { return timing.bytes / timing.ms / 1e6; }
 double teraflops(const Timing& timing) { return timing.flops / timing.ms / 1e9; }
 
+std::string as_utf8(const std::string& text) { return llvm::json::isUTF8(text) ? text : llvm::json::fixUTF8(text); }
+
 llvm::json::Object to_json(const char* key, const Timing& timing) {
-  return llvm::json::Object{{key, llvm::json::isUTF8(timing.name) ? timing.name : llvm::json::fixUTF8(timing.name)},
+  return llvm::json::Object{{key, as_utf8(timing.name)},
                             {"ms", timing.ms},
                             {"gb_per_s", gigabytes_per_second(timing)},
                             {"tflop_per_s", teraflops(timing)}};
@@ -24,6 +26,9 @@ void print_json(const BenchmarkResult& result) {
   llvm::json::Array kernels;
   for (const Timing& step : result.steps) kernels.push_back(to_json("name", step));
   llvm::json::Object line = to_json("spec", result.pipeline);
+  llvm::json::Object dims;
+  for (const auto& [name, size] : result.dims) dims[as_utf8(name)] = size;
+  line["dims"] = std::move(dims);
   line["card"] = result.card;
   line["floor_ms"] = result.floor_ms;
   line["share_of_floor"] = result.floor_ms / result.pipeline.ms;
@@ -31,6 +36,8 @@ void print_json(const BenchmarkResult& result) {
   line["error"] = std::isfinite(result.verification.error) ? llvm::json::Value(result.verification.error) : nullptr;
   line["workspace_bytes"] = static_cast<int64_t>(result.workspace_bytes);
   line["compile_s"] = result.compile_seconds;
+  line["host_us"] = result.host_us;
+  line["launch_us"] = result.launch_us;
   line["schedules"] = result.schedules;
   line["kernels"] = std::move(kernels);
   llvm::outs() << llvm::json::Value(std::move(line)) << "\n";
@@ -42,16 +49,20 @@ void print_table(const BenchmarkResult& result) {
                                  teraflops(timing))
                  << label << "\n";
   };
-  llvm::outs() << result.pipeline.name << " on " << result.card
+  llvm::outs() << result.pipeline.name;
+  for (const auto& [name, size] : result.dims) llvm::outs() << " " << name << "=" << size;
+  llvm::outs() << " on " << result.card
                << llvm::format(": %.0f%% of the floor (%.4f ms), error %.1e\n",
                                100 * result.floor_ms / result.pipeline.ms, result.floor_ms, result.verification.error);
   row(result.pipeline, "pipeline");
   for (const Timing& step : result.steps) row(step, "  " + step.name);
+  llvm::outs() << llvm::format("%10.2f us on the host, beyond %.2f us in launches\n", result.host_us, result.launch_us);
 }
 
 }  // namespace
 
-bool bench_command(const std::vector<std::string>& paths, const Options& options, bool json) {
+bool bench_command(const std::vector<std::string>& paths, const Options& options, const std::vector<Dims>& sizes,
+                   bool json) {
   std::vector<Spec> specs;
   specs.reserve(paths.size());
   for (const std::string& path : paths) specs.push_back(Spec::from_file(path));
@@ -59,10 +70,12 @@ bool bench_command(const std::vector<std::string>& paths, const Options& options
   bool all_right = true;
   for (const Spec& spec : specs) {
     try {
-      const BenchmarkResult result = benchmark(spec, options);
-      json ? print_json(result) : print_table(result);
-      llvm::outs().flush();
-      if (!result.verification.passed()) throw Error("verification failed");
+      benchmark(spec, options, sizes, [&](const BenchmarkResult& result) {
+        json ? print_json(result) : print_table(result);
+        llvm::outs().flush();
+        if (!result.verification.passed()) report(Error(spec.name() + ": verification failed"));
+        all_right &= result.verification.passed();
+      });
     } catch (const Error& error) {
       report(Error(spec.name() + ": " + error.what()));
       all_right = false;

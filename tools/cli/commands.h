@@ -27,6 +27,9 @@ enum class Device { Auto, Cpu, Cuda };
 
 struct RunRequest {
   std::vector<std::string> tensor_files;
+  std::string prefix;
+  /// For random inputs.
+  Dims dims;
   std::string output_file;
   Device device;
   bool verify;
@@ -34,6 +37,7 @@ struct RunRequest {
 
 /// These two return false if a result is wrong or a spec could not be timed.
 bool run_command(const Spec& spec, const Options& options, const RunRequest& request);
-bool bench_command(const std::vector<std::string>& paths, const Options& options, bool json);
+bool bench_command(const std::vector<std::string>& paths, const Options& options, const std::vector<Dims>& sizes,
+                   bool json);
 
 }  // namespace upfuse::cli

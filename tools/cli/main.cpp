@@ -1,5 +1,6 @@
 // The command line: its options, and the exit status for each way to end.
 
+#include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/CommandLine.h>
 
 #include "tools/cli/commands.h"
@@ -53,8 +54,25 @@ cl::opt<std::string> arch("arch", cl::desc("The GPU architecture (default sm_90)
 cl::list<std::string> tensors("tensors",
                               cl::desc("Inputs and weights: FILE.safetensors or NAME=FILE.npy; may be repeated"),
                               cl::value_desc("file"), cl::sub(run), listed);
+cl::opt<std::string> prefix("prefix", cl::desc("What stands before the weights' names in a checkpoint"),
+                            cl::value_desc("text"), cl::sub(run), listed);
+cl::list<std::string> dims("dims", cl::desc("Sizes of the random inputs; bench takes it several times"),
+                           cl::value_desc("name=size,..."), cl::sub(run), cl::sub(bench), listed);
 cl::opt<bool> verify("verify", cl::desc("Compare with the CPU reference"), cl::sub(run), listed);
 cl::opt<bool> json("json", cl::desc("Print one line of JSON for each spec"), cl::sub(bench), listed);
+
+/// One for each --dims, or else one that sets nothing.
+std::vector<upfuse::Dims> parse_dims() {
+  std::vector<upfuse::Dims> sizes(std::max<size_t>(1, dims.size()));
+  for (size_t i = 0; i < dims.size(); ++i) {
+    for (const llvm::StringRef setting : llvm::split(dims[i], ',')) {
+      const auto [name, size] = setting.rsplit('=');
+      if (size.trim().getAsInteger(10, sizes[i][name.trim().str()]))
+        throw upfuse::cli::UsageError("--dims takes NAME=SIZE, with commas between several, not '" + dims[i] + "'");
+    }
+  }
+  return sizes;
+}
 
 int dispatch() {
   using namespace upfuse::cli;
@@ -66,7 +84,10 @@ int dispatch() {
     throw UsageError("--device takes " + std::string(bench ? "" : "cpu, ") + "auto, cuda or cuda:N, not '" + device +
                      "'");
   }
-  if (bench) return bench_command(specs, options, json) ? 0 : kFailed;
+  const std::vector<upfuse::Dims> sizes = parse_dims();
+  if (run && dims.size() > (tensors.empty() ? 1 : 0))
+    throw UsageError("run takes its dims from one --dims or from the --tensors, not from more");
+  if (bench) return bench_command(specs, options, sizes, json) ? 0 : kFailed;
   if (!check && !emit && !run) throw UsageError("name a command: check, emit, run or bench (see upfuse --help)");
 
   const upfuse::Spec loaded = upfuse::Spec::from_file(spec);
@@ -74,7 +95,7 @@ int dispatch() {
   if (emit) emit_command(upfuse::Program(loaded, options, arch), stage, output);
   if (!run) return 0;
   const Device where = place == "auto" ? Device::Auto : place == "cpu" ? Device::Cpu : Device::Cuda;
-  return run_command(loaded, options, {tensors, output, where, verify}) ? 0 : kFailed;
+  return run_command(loaded, options, {tensors, prefix, sizes[0], output, where, verify}) ? 0 : kFailed;
 }
 
 }  // namespace

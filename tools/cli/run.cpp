@@ -12,34 +12,37 @@
 namespace upfuse::cli {
 namespace {
 
-Tensors load_one(const std::string& argument, const std::set<std::string>& wanted) {
+Tensors load_one(const Spec& spec, const std::string& argument, const std::string& prefix) {
+  std::set<std::string> names;
+  for (const TensorInfo& info : spec.inputs()) names.insert(info.name);
   if (llvm::sys::fs::exists(argument) || argument.find('=') == std::string::npos)
-    return load_safetensors(argument, wanted);
+    return load_weights(spec, argument, prefix, names);
+  for (const TensorInfo& info : spec.weights()) names.insert(info.name);
   // A name may hold an equals sign too.
-  for (const std::string& name : llvm::reverse(wanted)) {
+  for (const std::string& name : llvm::reverse(names)) {
     if (argument.starts_with(name + "=")) return {{name, load_npy(argument.substr(name.size() + 1))}};
   }
   note("ignoring '" + argument + "': the spec has no such tensor");
   return {};
 }
 
-Tensors load_tensors(const Spec& spec, const std::vector<std::string>& arguments) {
-  if (arguments.empty()) {
+Tensors load_tensors(const Spec& spec, const RunRequest& request) {
+  if (request.tensor_files.empty()) {
     note("no --tensors given: inputs and weights are seeded random data");
-    Tensors tensors = spec.random_inputs();
+    Tensors tensors = spec.random_inputs(0, request.dims);
     tensors.merge(spec.random_weights());
     return tensors;
   }
-  std::set<std::string> wanted;
-  for (const auto& infos : {spec.inputs(), spec.weights()}) {
-    for (const TensorInfo& info : infos) wanted.insert(info.name);
-  }
   Tensors tensors;
-  for (const std::string& argument : arguments) {
-    for (auto& [name, tensor] : load_one(argument, wanted)) {
+  for (const std::string& argument : request.tensor_files) {
+    for (auto& [name, tensor] : load_one(spec, argument, request.prefix)) {
       if (tensors.contains(name)) note(llvm::formatv("'{0}' is given again; using the one from '{1}'", name, argument));
       tensors[name] = std::move(tensor);
     }
+  }
+  for (const TensorInfo& info : spec.weights()) {
+    if (!request.prefix.empty() && !tensors.contains(info.name))
+      throw Error("missing tensor '" + checkpoint_name(request.prefix, info.name) + "'");
   }
   return tensors;
 }
@@ -81,7 +84,7 @@ void summarise(const std::string& name, const Tensor& tensor) {
 }  // namespace
 
 bool run_command(const Spec& spec, const Options& options, const RunRequest& request) {
-  const Tensors tensors = load_tensors(spec, request.tensor_files);
+  const Tensors tensors = load_tensors(spec, request);
   bool on_gpu = request.device != Device::Cpu;
   if (const auto reason = request.device == Device::Auto ? why_no_gpu() : std::nullopt) {
     note("no GPU: " + *reason);

@@ -14,6 +14,8 @@ struct Timing {
 
 struct BenchmarkResult {
   std::string card;
+  /// Every dim of the spec, as it was timed.
+  Dims dims;
   /// Its bytes are the inputs, weights and outputs moved once, and its flops those of the convolutions as written.
   Timing pipeline;
   std::vector<Timing> steps;
@@ -24,9 +26,14 @@ struct BenchmarkResult {
   std::vector<std::string> schedules;
   std::size_t workspace_bytes = 0;
   double compile_seconds = 0;
+  /// Medians for a warm Pipeline::run: the host's time in the launches of the driver and of cuDNN, and all the rest.
+  double launch_us = 0, host_us = 0;
 };
 
 /// Compiles the spec and times it on seeded random data.
 UPFUSE_API BenchmarkResult benchmark(const Spec& spec, const Options& options = {});
+/// Compiles the spec once, and times it at each of `sizes`. `report` gets each result as soon as it is known.
+UPFUSE_API void benchmark(const Spec& spec, const Options& options, const std::vector<Dims>& sizes,
+                          const std::function<void(const BenchmarkResult&)>& report);
 
 }  // namespace upfuse

@@ -10,9 +10,11 @@ namespace upfuse {
 
 struct RunOptions {
   Dims dims = {};
-  /// Device memory for this run's intermediates. Runs that overlap in time need one each.
+  /// Device memory for this run's intermediates. Runs without one take turns in the pipeline's own.
   void* workspace = nullptr;
   std::size_t workspace_bytes = 0;
+  /// Asks the driver whether each pointer is to enough memory on the pipeline's GPU.
+  bool checks_memory = true;
 };
 
 /// A spec compiled for a GPU. Bind the weights once, then run it as often as you like.
@@ -27,13 +29,18 @@ class UPFUSE_API Pipeline {
   /// The plan and the sources that it runs.
   [[nodiscard]] Program program() const;
   [[nodiscard]] std::size_t workspace_bytes(const Dims& dims = {}) const;
+  /// Grows the pipeline's own workspace to fit `dims`. No run, and no graph that captured one, may still need it.
+  void reserve(const Dims& dims);
 
   /// Folds, packs and uploads the weights; other tensors are ignored. It may be called again between runs, and
   /// waits for the device.
   void bind(const Tensors& weights);
+  /// The same from a safetensors file, as load_weights reads it.
+  void bind_checkpoint(const std::string& path, const std::string& prefix = "");
 
   /// Queues the work on `stream`. The pointers are to device memory, 16-byte aligned, in the order of
-  /// spec().inputs() and spec().outputs(). It allocates no device memory and waits for nothing.
+  /// spec().inputs() and spec().outputs(). It allocates no device memory and waits for nothing. Several threads
+  /// may call it at once.
   void run(std::span<const void* const> inputs, std::span<void* const> outputs, Stream stream = nullptr,
            const RunOptions& options = {}) const;
   void run(std::initializer_list<const void*> inputs, std::initializer_list<void*> outputs, Stream stream = nullptr,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "upfuse/benchmark.h"
+#include "upfuse/checkpoint.h"
 #include "upfuse/device.h"
 #include "upfuse/files.h"
 #include "upfuse/pipeline.h"

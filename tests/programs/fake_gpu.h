@@ -1,0 +1,24 @@
+#pragma once
+
+// A stand-in for the driver and cuDNN. It keeps count of what it is asked to do, and runs no kernel.
+
+#include <atomic>
+#include <cstdint>
+#include <string>
+
+namespace upfuse::test {
+
+struct FakeGpu {
+  /// Allocations, modules, streams, events, graphs, and cuDNN's handles and descriptors.
+  std::atomic<int64_t> live_objects = 0;
+  std::atomic<int64_t> free_bytes = int64_t{1} << 33;
+  std::atomic<int64_t> launches = 0;
+  /// Calls that need a context and had none.
+  std::atomic<int64_t> calls_without_context = 0;
+  /// While set, it gets a line for each call that queues work, allocates or waits: "launch on 3".
+  std::string* trace = nullptr;
+};
+
+}  // namespace upfuse::test
+
+extern "C" __attribute__((visibility("default"))) upfuse::test::FakeGpu* fake_gpu();

@@ -1,0 +1,186 @@
+// What the runtime asks of the driver and of cuDNN, as their stand-in sees it. tests/gpu checks the results.
+
+#include <llvm/ADT/StringExtras.h>
+
+#include <bit>
+
+#include "ir/text.h"
+#include "tests/support/served.h"
+#include "tests/support/stand_in.h"
+
+namespace upfuse::test {
+namespace {
+
+constexpr std::array kRoutes{Backend::Fused, Backend::Cudnn};
+
+std::string on(const OwnStream& stream) { return str(" on ", std::bit_cast<uintptr_t>(stream.get()), "\n"); }
+
+/// `trace` without the kernels and convolutions on `stream`, of which there must be some.
+std::string beyond_launches(const std::string& trace, const OwnStream& stream) {
+  std::string rest;
+  for (const llvm::StringRef line : llvm::split(trace, '\n')) {
+    const std::string call = str(line, "\n");
+    if (!line.empty() && call != "launch" + on(stream) && call != "convolve" + on(stream)) rest += call;
+  }
+  CHECK(rest != trace);
+  return rest;
+}
+
+}  // namespace
+
+TEST_SUITE("launches") {
+  TEST_CASE_FIXTURE(StandIn, "a run only launches, and only on the caller's stream, at any dims") {
+    const OwnStream stream;
+    for (const Backend backend : kRoutes) {
+      const Pipeline pipeline = served(backend);
+      const int64_t compiled = compilation_count();
+      for (const int64_t length : {64, 7, 1000}) {
+        const Request request(pipeline, {{"length", length}});
+        const std::string calls = trace([&] { request.run(pipeline, stream.get(), true); });
+        CHECK(beyond_launches(calls, stream) == "");
+        CHECK(contains(calls, "convolve") == (backend == Backend::Cudnn));
+      }
+      CHECK(compilation_count() == compiled);
+    }
+  }
+
+  TEST_CASE_FIXTURE(StandIn, "runs that share the pipeline's workspace take turns, except in a capture") {
+    const Pipeline pipeline = served(Backend::Fused);
+    const Request request(pipeline);
+    const OwnStream a;
+    const OwnStream b;
+    const auto ordering = [&](const OwnStream& stream) {
+      return beyond_launches(trace([&] { request.run(pipeline, stream.get()); }), stream);
+    };
+    CHECK(ordering(a) == "mark" + on(a));
+    CHECK(ordering(a) == "mark" + on(a));
+    CHECK(ordering(b) == "wait" + on(b) + "mark" + on(b));
+    a.capture_and_replay([&] { CHECK(ordering(a) == ""); }, [] {});
+  }
+
+  TEST_CASE_FIXTURE(StandIn, "bad arguments and an empty batch launch nothing") {
+    for (const Backend backend : kRoutes) {
+      const Pipeline pipeline = served(backend);
+      const int64_t before = gpu->launches;
+      check_bad_arguments_are_refused(pipeline);
+      check_an_empty_batch_succeeds(pipeline);
+      CHECK(gpu->launches == before);
+    }
+  }
+
+  TEST_CASE_FIXTURE(StandIn, "memory must be on the pipeline's GPU, unless the caller vouches") {
+    const Pipeline pipeline = served(Backend::Fused);
+    const Request request(pipeline);
+    const DeviceTensor elsewhere(request.x.info(), 1);
+    const auto error_with = [&](const RunOptions& options) {
+      return error_of([&] { pipeline.run({elsewhere.data()}, {request.y.data()}, nullptr, options); });
+    };
+    check_contains(error_with({}), "input 'x' is on GPU 1, but the pipeline is on GPU 0");
+    CHECK(error_with({.checks_memory = false}) == "");
+  }
+
+  TEST_CASE_FIXTURE(StandIn, "sizes that disagree, or that leave nothing to reduce, are named") {
+    const Pipeline pipeline(
+        Spec::from_string("{dims: {n: 2}, inputs: {a: [n, 4], b: [n, 4]}, ops: [add: b, amax: 0]}"));
+    const auto error_with = [&](int64_t a, int64_t b) {
+      return error_of([&] {
+        static_cast<void>(
+            pipeline.run({{"a", {{a, 4}, std::vector<float>(4 * a)}}, {"b", {{b, 4}, std::vector<float>(4 * b)}}}));
+      });
+    };
+    CHECK(error_with(3, 3) == "");
+    check_contains(error_with(3, 5), "'n' is 3 in 'a' but 5 in 'b'");
+    check_contains(error_with(0, 0), "with n = 0");
+  }
+
+  TEST_CASE_FIXTURE(StandIn, "the pipeline's workspace grows on request, and running out of memory loses nothing") {
+    Pipeline pipeline = served(Backend::Fused);
+    const Request usual(pipeline);
+    const Request larger(pipeline, {{"batch", 50}});
+    const int64_t objects = gpu->live_objects;
+    const int64_t free_bytes = gpu->free_bytes;
+    int refusals = 0;
+    for (gpu->free_bytes = 0; contains(error_of([] { served(Backend::Fused); }), "out of memory"); ++refusals) {
+      CHECK(gpu->live_objects == objects);
+      check_contains(error_of([&] { pipeline.reserve(larger.dims); }), "out of memory");
+      usual.run(pipeline);
+      gpu->free_bytes = 2 * gpu->free_bytes + 512;
+    }
+    gpu->free_bytes = free_bytes;
+    CHECK(refusals > 1);
+    check_contains(error_of([&] { larger.run(pipeline); }), "needs a workspace");
+    pipeline.reserve(larger.dims);
+    CHECK(error_of([&] { larger.run(pipeline); }) == "");
+  }
+
+  TEST_CASE_FIXTURE(StandIn, "threads run while another compiles, and each keeps its own context") {
+    for (const Backend backend : kRoutes) run_on_threads_while_compiling(served(backend));
+
+    const Pipeline pipeline = served(Backend::Cudnn);
+    const Request request(pipeline);
+    const runtime::Context::Scope callers{runtime::Context(1)};
+    request.run(pipeline);
+    CHECK(runtime::Context(-1).device() == 1);
+    CHECK(gpu->calls_without_context == 0);
+  }
+
+  TEST_CASE_FIXTURE(StandIn, "nothing leaks") {
+    check_nothing_leaks([&] { return gpu->live_objects.load(); });
+  }
+
+  TEST_CASE_FIXTURE(StandIn, "a warm run allocates nothing, and static pipelines exit cleanly") {
+    for (const char* backend : {"fused"}) {
+      const Outcome outcome = run_resident(backend);
+      CHECK_MESSAGE(outcome.status == 0, outcome.errors);
+      CHECK(outcome.output == "allocations in warm runs: 0\n");
+    }
+  }
+}
+
+TEST_SUITE("checkpoints") {
+  TEST_CASE("weights are found under a prefix, and weight norm is folded") {
+    const ScratchFolder folder;
+    const Spec spec = Spec::from_string(
+        "{inputs: {x: [1, 2, 4]}, ops: [conv_transpose: {name: up, out_channels: 1, kernel_size: 2}]}");
+    const Tensor direction{{2, 1, 2}, {3, 4, 0, -2}};
+    const Tensor lengths{{2, 1, 1}, {10, 1}};
+    const std::string path = folder.path("model");
+    save_safetensors(path, {{"up.bias", {{1}, {1}}},
+                            {"plain.0.up.bias", {{1}, {2}}},
+                            {"plain.0.up.weight", direction},
+                            {"old.up.weight_g", lengths},
+                            {"old.up.weight_v", direction},
+                            {"new_up.parametrizations.weight.original0", lengths},
+                            {"new_up.parametrizations.weight.original1", direction},
+                            {"bad.up.weight_g", {{3, 1, 1}, {1, 1, 1}}},
+                            {"bad.up.weight_v", direction}});
+    CHECK(load_weights(spec, path).size() == 1);
+    for (const char* prefix : {"plain.0", "plain.0."}) {
+      const Tensors weights = load_weights(spec, path, prefix);
+      CHECK(weights.at("up.bias").values[0] == 2);
+      CHECK(weights.at("up.weight").values == direction.values);
+    }
+    for (const char* prefix : {"old", "new_"}) {
+      const Tensors weights = load_weights(spec, path, prefix);
+      CHECK(weights.size() == 1);
+      CHECK(weights.at("up.weight").values == std::vector<float>{6, 8, 0, -1});
+    }
+    check_contains(error_of([&] { load_weights(spec, path, "bad"); }), "'bad.up.weight_g' has shape [3, 1, 1]");
+  }
+
+  TEST_CASE_FIXTURE(StandIn, "binding a checkpoint only uploads, and a wrong prefix changes nothing") {
+    const ScratchFolder folder;
+    Pipeline pipeline = served(Backend::Fused);
+    Tensors checkpoint;
+    for (const auto& [name, tensor] : pipeline.spec().random_weights(1)) checkpoint["decoder." + name] = tensor;
+    save_safetensors(folder.path("model"), checkpoint);
+    const std::string calls = trace([&] { pipeline.bind_checkpoint(folder.path("model"), "decoder"); });
+    check_contains(calls, "upload");
+    CHECK(!contains("\n" + calls, "\nload"));
+    CHECK(!contains(calls, "allocate"));
+    CHECK(trace([&] { pipeline.bind_checkpoint(folder.path("model"), "encoder"); }) ==
+          quote(folder.path("model")) + " has no tensor 'encoder.up.weight'");
+  }
+}
+
+}  // namespace upfuse::test

@@ -1,0 +1,68 @@
+#pragma once
+
+// A pipeline as a server holds it, and the checks that apply to the real driver and to its stand-in alike.
+
+#include "runtime/gpu/driver.h"
+#include "tests/support/checks.h"
+#include "upfuse/upfuse.h"
+
+namespace upfuse::test {
+
+/// It needs a workspace by both routes.
+constexpr const char* kServedSpec = R"(
+dims: {batch: 2, length: 64}
+inputs: {x: [batch, 8, length]}
+ops:
+  - conv_transpose: {name: up, out_channels: 8, kernel_size: 4, stride: 2, padding: 1}
+  - relu
+  - conv: {name: head, out_channels: 4, kernel_size: 5}
+)";
+
+/// Like most callers' streams, it does not wait for the default one.
+class OwnStream {
+ public:
+  OwnStream();
+  OwnStream(const OwnStream&) = delete;
+  OwnStream& operator=(const OwnStream&) = delete;
+  ~OwnStream();
+
+  [[nodiscard]] Stream get() const { return stream_; }
+  /// Captures what `work` queues here, calls `between`, and replays it.
+  void capture_and_replay(const std::function<void()>& work, const std::function<void()>& between) const;
+
+ private:
+  const runtime::Driver& api_ = runtime::driver();
+  runtime::Context context_{-1};
+  Stream stream_ = nullptr;
+};
+
+/// Fresh memory may still hold an earlier run's right answer.
+DeviceTensor poisoned(const TensorInfo& info);
+
+/// Seeded inputs on the device, with an output and a workspace for them.
+struct Request {
+  explicit Request(const Pipeline& pipeline, const Dims& dims = {}, uint64_t seed = 0);
+
+  void run(const Pipeline& pipeline, Stream stream = nullptr, bool lends_workspace = false) const;
+  /// For a pipeline that is bound to the weights of seed 0.
+  [[nodiscard]] bool is_right() const;
+
+  Spec spec;
+  Dims dims;
+  Tensors tensors;
+  DeviceTensor x, y, workspace;
+};
+
+/// kServedSpec, bound to the weights of seed 0.
+Pipeline served(Backend backend);
+
+void check_bad_arguments_are_refused(const Pipeline& pipeline);
+void check_an_empty_batch_succeeds(const Pipeline& pipeline);
+/// Returns what each thread asked for, with its results.
+std::vector<Request> run_on_threads_while_compiling(const Pipeline& pipeline);
+/// Over 10,000 runs, and over 200 pipelines, neither the host's heap nor `in_use` may grow.
+void check_nothing_leaks(const std::function<int64_t()>& in_use);
+/// Runs tests/programs/resident.cpp.
+Outcome run_resident(const std::string& backend);
+
+}  // namespace upfuse::test
