@@ -1,6 +1,7 @@
 #include "ir/text.h"
 
 #include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/ConvertUTF.h>
 
 #include <array>
 #include <charconv>
@@ -26,16 +27,23 @@ std::string bytes_text(double bytes) {
   return fixed_text(bytes / 1024, 2) + " GiB";
 }
 
-std::string quote(std::string_view text) {
-  std::string result = "'";
-  for (const char c : text) {
-    const auto byte = static_cast<unsigned char>(c);
-    result += byte < ' ' || byte == 0x7f ? "\\x" + llvm::toHex(llvm::StringRef(&c, 1)) : std::string(1, c);
+std::string printable(std::string_view text) {
+  std::string result;
+  for (llvm::StringRef rest = text; !rest.empty();) {
+    const unsigned char lead = *rest.bytes_begin();
+    const bool plain = lead >= ' ' && lead != 0x7f && llvm::isLegalUTF8Sequence(rest.bytes_begin(), rest.bytes_end());
+    const llvm::StringRef character = rest.take_front(plain ? llvm::getNumBytesForUTF8(lead) : 1);
+    result += plain ? character.str() : "\\x" + llvm::toHex(character);
+    rest = rest.drop_front(character.size());
   }
-  return result + "'";
+  return result;
 }
 
+std::string quote(std::string_view text) { return "'" + printable(text) + "'"; }
+
 std::string suggestion(std::string_view word, const std::vector<std::string>& words) {
+  constexpr size_t kLongestWord = 64;  // the search is quadratic in it
+  if (word.size() > kLongestWord) return "";
   const std::string wanted = llvm::StringRef(word).lower();
   const std::string* nearest = nullptr;
   auto limit = static_cast<unsigned>(std::max<size_t>(2, word.size() / 2));

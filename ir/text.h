@@ -41,7 +41,9 @@ std::string exact_text(float value);
 std::string fixed_text(double value, int decimals);
 /// For people: "1.5 MiB".
 std::string bytes_text(double bytes);
-/// Users' text in quotes, with control characters escaped.
+/// Users' text on one line of valid UTF-8: control characters and stray bytes are escaped.
+std::string printable(std::string_view text);
+/// The same in quotes.
 std::string quote(std::string_view text);
 /// "; did you mean 'x'?" for the nearest of `words`, or nothing when none is near.
 std::string suggestion(std::string_view word, const std::vector<std::string>& words);

@@ -1,7 +1,6 @@
 #include "ir/spec/document.h"
 
-#include <llvm/Support/SourceMgr.h>
-#include <yaml-cpp/depthguard.h>
+#include <llvm/ADT/StringExtras.h>
 #include <yaml-cpp/yaml.h>
 
 #include <charconv>
@@ -12,76 +11,32 @@
 #include "ir/text.h"
 
 namespace upfuse::ir {
-namespace {
 
-constexpr int kMaxMerges = 32;
-
-}  // namespace
-
-Document::Document(std::string text, std::string origin) : text_(std::move(text)), origin_(std::move(origin)) {
-  if (std::ssize(text_) > kMaxSpecBytes) fail(origin_, ": a spec may have at most ", kMaxSpecBytes, " bytes");
-  // yaml-cpp counts positions from after a byte order mark.
-  if (text_.starts_with("\xEF\xBB\xBF")) text_.erase(0, 3);
-  try {
-    std::vector<YAML::Node> documents = YAML::LoadAll(text_);
-    std::erase_if(documents, [](const YAML::Node& node) { return node.IsNull(); });
-    if (documents.size() > 1) fail_at(documents[1].Mark(), "a file holds one spec, but a second starts here");
-    root_ = std::make_unique<YAML::Node>(documents.empty() ? YAML::Node() : documents[0]);
-  } catch (const YAML::DeepRecursion& error) {
-    fail_at(error.mark, "lists and maps are nested too deeply");
-  } catch (const YAML::Exception& error) {
-    const bool tabs = text_.find("\n\t") != std::string::npos;
-    fail_at(error.mark, str("invalid YAML: ", error.msg, tabs ? " (YAML is indented with spaces, not tabs)" : ""));
-  }
-}
-
-Item Document::root() const { return {*this, *root_, root_->Mark(), "a spec"}; }
-
-void Document::fail_at(const YAML::Mark& mark, const std::string& message) const {
-  llvm::SourceMgr sources;
-  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(text_, origin_), {});
-  const auto place = llvm::SMLoc::getFromPointer(text_.data() + std::clamp<int64_t>(mark.pos, 0, std::ssize(text_)));
-  std::string report;
-  llvm::raw_string_ostream out(report);
-  sources.PrintMessage(out, place, llvm::SourceMgr::DK_Error, message, {}, {}, false);
-  fail(llvm::StringRef(report).rtrim());
-}
-
-Item::Item(const Document& document, const YAML::Node& node, YAML::Mark mark, std::string label)
-    : document_(&document), node_(std::make_shared<const YAML::Node>(node)), mark_(mark), label_(std::move(label)) {}
-
-void Item::fail(const std::string& message) const { document_->fail_at(mark_, message); }
+void Item::fail(const std::string& message) const { source_->fail_at(place_, message); }
 
 void Item::expected(const std::string& what) const {
-  const std::string found = is_null() ? "nothing" : is_list() ? "a list" : is_map() ? "a map" : quote(node_->Scalar());
-  const bool tuple = found.starts_with("'(");
-  const bool comma = is_scalar() && found.find(',') != std::string::npos;
-  fail(str(label_, " must be ", what, ", not ", found,
-           tuple   ? "; write a list as [2, 2]"
-           : comma ? "; write a fraction as 0.5 and a list as [2, 2]"
-                   : ""));
+  fail(str(label_, " must be ", what, ", not ",
+           is_null()   ? "nothing"
+           : is_list() ? "a list"
+           : is_map()  ? "a map"
+                       : quote(node_->text)));
 }
 
-bool Item::is_null() const { return node_->IsNull(); }
-bool Item::is_list() const { return node_->IsSequence(); }
-bool Item::is_map() const { return node_->IsMap(); }
-bool Item::is_scalar() const { return node_->IsScalar(); }
-
-std::string Item::text() const {
+const std::string& Item::text() const {
   if (!is_scalar()) expected("text");
-  return node_->Scalar();
+  return node_->text;
 }
 
 // Not yaml-cpp's conversion, which follows the process's locale.
 std::optional<double> Item::as_number() const {
   if (!is_scalar()) return {};
-  llvm::StringRef digits = llvm::StringRef(node_->Scalar()).trim();
+  llvm::StringRef digits = llvm::StringRef(node_->text).trim();
   const double sign = digits.consume_front("-") ? -1 : 1;
   if (sign > 0) digits.consume_front("+");
   if (digits.equals_insensitive(".inf") || digits.equals_insensitive(".nan")) digits = digits.drop_front();
   double value = 0;
   const auto parsed = std::from_chars(digits.begin(), digits.end(), value);
-  if (parsed.ec != std::errc() || parsed.ptr != digits.end()) return {};
+  if (parsed.ec != std::errc() || parsed.ptr != digits.end() || digits.front() == '-') return {};
   return sign * value;
 }
 
@@ -94,6 +49,8 @@ double Item::number() const {
 int64_t Item::integer(int64_t low, int64_t high) const {
   const std::optional<double> value = as_number();
   if (!value || *value != std::floor(*value)) expected("a whole number");
+  // Older YAML reads 010 as 8, and [1,024] is a list of two.
+  if (text().size() > 1 && text()[0] == '0' && llvm::isDigit(text()[1])) expected("a number without a leading zero");
   if (*value < static_cast<double>(low)) expected(str("at least ", low));
   if (*value > static_cast<double>(high)) expected(str("at most ", high));
   return static_cast<int64_t>(*value);
@@ -101,7 +58,7 @@ int64_t Item::integer(int64_t low, int64_t high) const {
 
 bool Item::flag() const {
   bool value = false;
-  if (!YAML::convert<bool>::decode(*node_, value)) expected("true or false");
+  if (!YAML::convert<bool>::decode(YAML::Node(node_->text), value)) expected("true or false");
   return value;
 }
 
@@ -116,7 +73,7 @@ int Item::choice(const std::vector<std::string>& words) const {
 std::vector<Item> Item::list() const {
   if (!is_list()) expected("a list");
   std::vector<Item> items;
-  for (const YAML::Node& node : *node_) items.emplace_back(*document_, node, node.Mark(), "an entry of " + label_);
+  for (const auto& node : node_->children) items.emplace_back(*source_, *node, node->place, "an entry of " + label_);
   return items;
 }
 
@@ -132,11 +89,12 @@ std::vector<Entry> Item::merged_entries(int& merges_left) const {
   std::vector<Entry> entries;
   std::vector<Item> merged;
   std::set<std::string> seen;
-  for (const auto& pair : *node_) {
-    const Item key(*document_, pair.first, pair.first.Mark(), "a key");
-    const std::string name = key.text();
+  for (size_t i = 0; i < node_->children.size(); i += 2) {
+    const Item key(*source_, *node_->children[i], node_->children[i]->place, "a key");
+    const std::string& name = key.text();
+    const YamlNode& given = *node_->children[i + 1];
     // An empty value has no place of its own.
-    const Item value(*document_, pair.second, (pair.second.IsNull() ? pair.first : pair.second).Mark(), name);
+    const Item value(*source_, given, given.kind == YamlNode::Null ? key.place_ : given.place, name);
     if (!seen.insert(name).second) key.fail("duplicate key " + quote(name));
     if (name == "<<") {
       merged = value.one_or_more();
@@ -160,10 +118,6 @@ Fields::Fields(Item owner, std::string owner_name, std::vector<Entry> entries, c
     const auto known = std::find_if(allowed.begin(), allowed.end(),
                                     [&](const std::string& key) { return normalised(key) == normalised(entry.name); });
     if (known == allowed.end()) {
-      if (entry.value.is_null() && entry.key.as_number()) {
-        entry.key.fail("a comma ends a value inside { }; write a fraction as 0.5 and a list as [2, 2]");
-      }
-      if (entry.value.is_null() && entry.name.ends_with(")")) entry.key.fail("write a list as [2, 2], not (2, 2)");
       const std::string hint = suggestion(entry.name, allowed);
       entry.key.fail(str("unknown key ", quote(entry.name), " for ", owner_name_,
                          hint.empty() ? "; it takes " + join(allowed) : hint));

@@ -2,49 +2,34 @@
 
 // YAML with positions: typed access to its nodes, and errors that show the line.
 
-#include <yaml-cpp/node/node.h>
-
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "ir/size.h"
+#include "ir/spec/yaml_tree.h"
 
 namespace upfuse::ir {
 
-class Item;
 struct Entry;
-
-class Document {
- public:
-  /// `origin` is the file name that errors show.
-  Document(std::string text, std::string origin);
-
-  [[nodiscard]] Item root() const;
-  [[noreturn]] void fail_at(const YAML::Mark& mark, const std::string& message) const;
-
- private:
-  std::string text_, origin_;
-  std::unique_ptr<YAML::Node> root_;
-};
 
 /// One node. Each accessor throws a located Error when the node is of another kind.
 class Item {
  public:
   /// `label` is what messages call the node.
-  Item(const Document& document, const YAML::Node& node, YAML::Mark mark, std::string label);
+  Item(const Source& source, const YamlNode& node, Place place, std::string label)
+      : source_(&source), node_(&node), place_(place), label_(std::move(label)) {}
 
   [[noreturn]] void fail(const std::string& message) const;
-  [[nodiscard]] Item labelled(std::string label) const { return {*document_, *node_, mark_, std::move(label)}; }
+  [[nodiscard]] Item labelled(std::string label) const { return {*source_, *node_, place_, std::move(label)}; }
 
-  [[nodiscard]] bool is_null() const;
-  [[nodiscard]] bool is_list() const;
-  [[nodiscard]] bool is_map() const;
-  [[nodiscard]] bool is_scalar() const;
+  [[nodiscard]] bool is_null() const { return node_->kind == YamlNode::Null; }
+  [[nodiscard]] bool is_list() const { return node_->kind == YamlNode::List; }
+  [[nodiscard]] bool is_map() const { return node_->kind == YamlNode::Map; }
+  [[nodiscard]] bool is_scalar() const { return node_->kind == YamlNode::Scalar; }
   [[nodiscard]] std::optional<double> as_number() const;
 
-  [[nodiscard]] std::string text() const;
+  [[nodiscard]] const std::string& text() const;
   [[nodiscard]] double number() const;
   [[nodiscard]] int64_t integer(int64_t low, int64_t high) const;
   [[nodiscard]] bool flag() const;
@@ -60,10 +45,9 @@ class Item {
   [[noreturn]] void expected(const std::string& what) const;
   [[nodiscard]] std::vector<Entry> merged_entries(int& merges_left) const;
 
-  const Document* document_;
-  // By pointer: assigning to a YAML::Node would change the document.
-  std::shared_ptr<const YAML::Node> node_;
-  YAML::Mark mark_;
+  const Source* source_;
+  const YamlNode* node_;
+  Place place_;
   std::string label_;
 };
 

@@ -1,4 +1,4 @@
-#include <limits>
+#include <algorithm>
 
 #include "ir/spec/limits.h"
 #include "ir/spec/op_readers.h"
@@ -7,14 +7,11 @@
 namespace upfuse::ir {
 namespace {
 
-Size slice_bound(const std::optional<Item>& given, const Size& size, const Size& fallback) {
+int64_t slice_bound(const std::optional<Item>& given, int64_t fallback) {
   if (!given) return fallback;
   // Exporters write "to the end" as the largest integer.
   const double clipped = std::clamp<double>(given->number(), -kMaxAxis, kMaxAxis);
-  const int64_t bound =
-      std::abs(clipped) == kMaxAxis ? static_cast<int64_t>(clipped) : given->integer(-kMaxAxis, kMaxAxis);
-  if (bound == 0) return 0;
-  return bound < 0 ? max(size + bound, 0) : min(bound, size);
+  return std::abs(clipped) == kMaxAxis ? static_cast<int64_t>(clipped) : given->integer(-kMaxAxis, kMaxAxis);
 }
 
 }  // namespace
@@ -22,10 +19,13 @@ Size slice_bound(const std::optional<Item>& given, const Size& size, const Size&
 ReadOp read_slice(const OpContext& op) {
   const int axis = op.axis(op.arguments.require("dim"));
   const Size& size = op.input[axis];
+  const int64_t start = slice_bound(op.arguments.find("start"), 0);
+  const int64_t end = slice_bound(op.arguments.find("end"), kMaxAxis);
+  // Clipping that matters only to an empty slice is left out, which keeps formulas of the dims short.
   ShiftOp slice{Shape(op.rank())};
-  slice.offsets[axis] = slice_bound(op.arguments.find("start"), size, 0);
+  slice.offsets[axis] = start == -kMaxAxis ? 0 : start < 0 ? size - min(-start, size) : start;
   Shape shape = op.input;
-  shape[axis] = slice_bound(op.arguments.find("end"), size, size) - slice.offsets[axis];
+  shape[axis] = (end == kMaxAxis ? size : end < 0 ? size + end : min(end, size)) - slice.offsets[axis];
   op.require_not_empty(shape[axis], axis, op.arguments.find("end") ? "end" : "start");
   return {slice, shape};
 }

@@ -6,8 +6,16 @@
 
 namespace upfuse::ir {
 
+/// For the file, and again with its aliases written out.
 constexpr int64_t kMaxSpecBytes = 1 << 20;
-constexpr int64_t kMaxOps = 4096;
+constexpr int64_t kMaxNesting = 16;
+/// For any list or map, and so for ops, inputs, params and outputs.
+constexpr int64_t kMaxEntries = 4096;
+constexpr int64_t kMaxTextBytes = 1024;
+constexpr int64_t kMaxMerges = 32;
+constexpr int64_t kMaxDims = 16;
+/// For a size as a formula of the dims. Its numbers must survive one more stride in 64 bits.
+constexpr int64_t kMaxFormulaLength = 2048, kMaxFormulaDigits = 12;
 constexpr int64_t kMaxRank = 8;
 /// Kernels keep a coordinate, and sums of two, in 32 bits.
 constexpr int64_t kMaxAxis = (int64_t{1} << 30) - 1;

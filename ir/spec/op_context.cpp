@@ -1,11 +1,24 @@
 #include "ir/spec/op_context.h"
 
+#include <llvm/ADT/StringExtras.h>
+
 #include <algorithm>
 
 #include "ir/spec/limits.h"
 #include "ir/text.h"
 
 namespace upfuse::ir {
+namespace {
+
+/// Every later op, and every kernel, repeats the formula.
+bool is_unwieldy(const Size& size) {
+  const std::string formula = size.text();
+  const auto digit = [](char c, int /*unused*/) { return llvm::isDigit(c); };
+  return std::ssize(formula) > kMaxFormulaLength ||
+         std::search_n(formula.begin(), formula.end(), kMaxFormulaDigits + 1, 0, digit) != formula.end();
+}
+
+}  // namespace
 
 ValueId Scope::define(Value value, const Item& place) {
   const std::string name = quote(value.name);
@@ -15,6 +28,11 @@ ValueId Scope::define(Value value, const Item& place) {
   double count = 1;
   for (const Size& size : value.shape) {
     require(kMaxAxis - size, place, str("an axis of ", name, " is longer than ", kMaxAxis));
+    if (is_unwieldy(size)) {
+      place.fail(str("an axis of ", name, " follows the dims by a formula of more than ", kMaxFormulaLength,
+                     " characters, or with a number of more than ", kMaxFormulaDigits,
+                     " digits; give it a fixed size"));
+    }
     count *= static_cast<double>(size.hint());
   }
   if (count > kMaxElements) place.fail(str(name, " has more than ", kMaxElements, " elements"));
@@ -34,10 +52,7 @@ ValueId Scope::lookup(const Item& name) const {
 
 void Scope::require(const Size& slack, const Item& place, const std::string& complaint, const std::string& detail) {
   if (slack.hint() < 0) place.fail(complaint + detail);
-  const auto same = [&](const Constraint& other) { return other.slack == slack; };
-  if (!slack.is_fixed() && std::none_of(spec_.constraints.begin(), spec_.constraints.end(), same)) {
-    spec_.constraints.push_back({slack, complaint});
-  }
+  if (!slack.is_fixed() && required_.insert(slack.text()).second) spec_.constraints.push_back({slack, complaint});
 }
 
 void OpContext::require_rank(int low, int high) const {

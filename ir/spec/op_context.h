@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "ir/spec/document.h"
 #include "ir/spec/spec.h"
@@ -23,6 +24,8 @@ class Scope {
  private:
   Spec& spec_;
   std::map<std::string, ValueId> ids_;
+  /// The formulas of the constraints so far.
+  std::set<std::string> required_;
 };
 
 /// What the reader of one op works with.

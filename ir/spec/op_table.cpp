@@ -6,38 +6,43 @@ namespace upfuse::ir {
 namespace {
 
 OpInfo pointwise_op(const Function& function) {
-  if (function.use == Function::Binary) return {function.name, read_binary, {"other"}, true};
+  if (function.use == Function::Binary) return {function.name, read_binary, {{"other", "operand", true}}, true};
   OpInfo info{function.name, read_unary, {}, function.parameters.size() == 1};
-  for (const Function::Parameter& parameter : function.parameters) info.keys.emplace_back(parameter.name);
-  if (function.name == "gelu") info.keys.emplace_back("approximate");
+  for (const Function::Parameter& parameter : function.parameters)
+    info.keys.push_back({std::string(parameter.name), "number"});
+  if (function.name == "gelu") info.keys.push_back({"approximate", "approximation"});
   return info;
 }
 
 std::vector<OpInfo> make_table() {
   // clang-format off
+  const Key out_channels{"out_channels", "count", true}, in_channels{"in_channels", "count"}, groups{"groups", "count"},
+      kernel_size{"kernel_size", "counts", true}, stride{"stride", "counts"}, dilation{"dilation", "counts"},
+      padding{"padding", "margins"}, bias{"bias", "flag"}, ceil_mode{"ceil_mode", "flag"}, dim{"dim", "axes"},
+      needed_dim{"dim", "axes", true}, keepdim{"keepdim", "flag"}, eps{"eps", "number"}, affine{"affine", "flag"};
   std::vector<OpInfo> table = {
-      {"conv_transpose", read_conv, {"out_channels", "kernel_size", "stride", "padding", "output_padding", "dilation",
-                                     "groups", "bias", "in_channels"}, false, true},
-      {"conv", read_conv, {"out_channels", "kernel_size", "stride", "padding", "dilation", "groups", "bias",
-                           "in_channels"}, false, true},
-      {"prelu", read_prelu, {"num_parameters"}},
-      {"avg_pool", read_pool, {"kernel_size", "stride", "padding", "ceil_mode", "count_include_pad"}, true, true},
-      {"max_pool", read_pool, {"kernel_size", "stride", "padding", "dilation", "ceil_mode"}, true, true},
-      {"adaptive_avg_pool", read_adaptive_pool, {"output_size"}, true, true},
-      {"softmax", read_softmax, {"dim"}, true},
-      {"log_softmax", read_softmax, {"dim"}, true},
-      {"sum", read_reduction, {"dim", "keepdim"}, true},
-      {"mean", read_reduction, {"dim", "keepdim"}, true},
-      {"amax", read_reduction, {"dim", "keepdim"}, true},
-      {"amin", read_reduction, {"dim", "keepdim"}, true},
-      {"logsumexp", read_reduction, {"dim", "keepdim"}, true},
-      {"batch_norm", read_batch_norm, {"eps", "affine", "training"}, false, true},
-      {"group_norm", read_group_norm, {"num_groups", "eps", "affine"}, true, true},
-      {"instance_norm", read_instance_norm, {"eps", "affine"}, false, true},
-      {"layer_norm", read_layer_norm, {"dim", "eps", "affine"}, true, true},
-      {"slice", read_slice, {"dim", "start", "end"}},
-      {"pad", read_pad, {"pad", "mode", "value"}, true},
-      {"cat", read_cat, {"inputs", "dim"}},
+      {"conv_transpose", read_conv, {out_channels, kernel_size, stride, padding, {"output_padding", "margins"},
+                                     dilation, groups, bias, in_channels}, false, true},
+      {"conv", read_conv, {out_channels, kernel_size, stride, {"padding", "conv_padding"}, dilation, groups, bias,
+                           in_channels}, false, true},
+      {"prelu", read_prelu, {{"num_parameters", "count"}}},
+      {"avg_pool", read_pool, {kernel_size, stride, padding, ceil_mode, {"count_include_pad", "flag"}}, true, true},
+      {"max_pool", read_pool, {kernel_size, stride, padding, dilation, ceil_mode}, true, true},
+      {"adaptive_avg_pool", read_adaptive_pool, {{"output_size", "output_size", true}}, true, true},
+      {"softmax", read_softmax, {needed_dim}, true},
+      {"log_softmax", read_softmax, {needed_dim}, true},
+      {"sum", read_reduction, {dim, keepdim}, true},
+      {"mean", read_reduction, {dim, keepdim}, true},
+      {"amax", read_reduction, {dim, keepdim}, true},
+      {"amin", read_reduction, {dim, keepdim}, true},
+      {"logsumexp", read_reduction, {needed_dim, keepdim}, true},
+      {"batch_norm", read_batch_norm, {eps, affine, {"training", "flag"}}, false, true},
+      {"group_norm", read_group_norm, {{"num_groups", "count", true}, eps, affine}, true, true},
+      {"instance_norm", read_instance_norm, {eps, affine}, false, true},
+      {"layer_norm", read_layer_norm, {dim, eps, affine}, true, true},
+      {"slice", read_slice, {{"dim", "integer", true}, {"start", "integer"}, {"end", "integer"}}},
+      {"pad", read_pad, {{"pad", "integers", true}, {"mode", "boundary"}, {"value", "number"}}, true},
+      {"cat", read_cat, {{"inputs", "names", true}, {"dim", "integer"}}},
   };
   // clang-format on
   for (const Function& function : functions()) {
@@ -51,6 +56,14 @@ std::vector<OpInfo> make_table() {
 std::span<const OpInfo> op_table() {
   static const std::vector<OpInfo> table = make_table();
   return table;
+}
+
+std::span<const Key> top_level_keys() {
+  static const std::vector<Key> keys = {{"version", "version"},     {"name", "name"},     {"dtype", "dtype"},
+                                        {"math", "math"},           {"layout", "layout"}, {"dims", "dims"},
+                                        {"inputs", "inputs", true}, {"params", "params"}, {"ops", "ops", true},
+                                        {"outputs", "outputs"}};
+  return keys;
 }
 
 }  // namespace upfuse::ir

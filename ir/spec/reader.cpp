@@ -11,17 +11,28 @@
 namespace upfuse::ir {
 namespace {
 
+std::vector<std::string> names_of(std::span<const Key> keys) {
+  std::vector<std::string> names;
+  for (const Key& key : keys) names.push_back(key.name);
+  return names;
+}
+
+/// Normalised, and without PyTorch's modules in front, as in `nn.ReLU` and `torch.float16`.
+std::string unqualified(llvm::StringRef word) {
+  for (const char* module : {"torch.", "nn.", "functional.", "F."}) word.consume_front(module);
+  return normalised(word);
+}
+
 void read_settings(const Fields& top, Spec& spec) {
   if (const auto name = top.find("name")) spec.name = name->text();
   if (const auto dtype = top.find("dtype")) {
-    const std::map<std::string, DType> aliases = {{"fp32", DType::Float32},
-                                                  {"float", DType::Float32},
-                                                  {"fp16", DType::Float16},
-                                                  {"half", DType::Float16},
-                                                  {"bf16", DType::BFloat16}};
-    const auto alias = aliases.find(normalised(dtype->text()));
+    using enum DType;
+    const std::map<std::string, DType> names = {{"float32", Float32},   {"fp32", Float32}, {"float", Float32},
+                                                {"float16", Float16},   {"fp16", Float16}, {"half", Float16},
+                                                {"bfloat16", BFloat16}, {"bf16", BFloat16}};
+    const auto found = names.find(unqualified(dtype->text()));
     spec.dtype =
-        alias != aliases.end() ? alias->second : static_cast<DType>(dtype->choice({"float32", "float16", "bfloat16"}));
+        found != names.end() ? found->second : static_cast<DType>(dtype->choice({"float32", "float16", "bfloat16"}));
   }
   if (const auto math = top.find("math")) spec.math = static_cast<Math>(math->choice({"tf32", "ieee"}));
   if (const auto layout = top.find("layout")) {
@@ -42,6 +53,7 @@ Size read_input_size(const Item& item, const Spec& spec) {
 void read_inputs(const Fields& top, Scope& scope) {
   Spec& spec = scope.spec();
   const std::vector<Entry> dims = top.find("dims") ? top.require("dims").entries() : std::vector<Entry>();
+  if (std::ssize(dims) > kMaxDims) dims[kMaxDims].key.fail(str("a spec may have at most ", kMaxDims, " dims"));
   for (const Entry& dim : dims) {
     spec.dim_names.push_back(dim.name);
     spec.dim_hints.push_back(dim.value.integer(1, kMaxAxis));
@@ -83,7 +95,7 @@ struct OpName {
 };
 
 OpName find_op(const Item& word) {
-  const std::string wanted = normalised(word.text());
+  const std::string wanted = unqualified(word.text());
   std::vector<std::string> names;
   for (const OpInfo& info : op_table()) {
     const std::string name = normalised(info.name);
@@ -93,9 +105,7 @@ OpName find_op(const Item& word) {
     }
     names.emplace_back(info.name);
   }
-  const bool unspaced = word.text().find(':') != std::string::npos;
-  word.fail(str("unknown op ", quote(word.text()),
-                unspaced ? "; YAML needs a space after the colon" : suggestion(word.text(), names)));
+  word.fail(str("unknown op ", quote(word.text()), suggestion(word.text(), names)));
 }
 
 Fields read_arguments(const Item& word, const std::optional<Item>& given, const OpInfo& info) {
@@ -105,11 +115,11 @@ Fields read_arguments(const Item& word, const std::optional<Item>& given, const 
   } else if (given && !given->is_null()) {
     if (!info.has_shorthand) {
       given->fail(info.keys.empty() ? str(info.name, " takes no value")
-                                    : str(info.name, " needs its arguments by name: {", info.keys[0], ": ...}"));
+                                    : str(info.name, " needs its arguments by name: {", info.keys[0].name, ": ...}"));
     }
-    entries.push_back({info.keys[0], word, given->labelled(info.keys[0])});
+    entries.push_back({info.keys[0].name, word, given->labelled(info.keys[0].name)});
   }
-  std::vector<std::string> allowed = info.keys;
+  std::vector<std::string> allowed = names_of(info.keys);
   allowed.insert(allowed.end(), {"name", "input"});
   return {word, std::string(info.name), std::move(entries), allowed};
 }
@@ -148,10 +158,9 @@ void read_op(const Item& item, Scope& scope) {
 
 void read_outputs(const Item& outputs, Scope& scope) {
   Spec& spec = scope.spec();
+  std::set<std::string> seen;
   for (const Item& name : outputs.one_or_more()) {
-    for (const Output& earlier : spec.outputs) {
-      if (earlier.name == name.text()) name.fail("duplicate output " + quote(name.text()));
-    }
+    if (!seen.insert(name.text()).second) name.fail("duplicate output " + quote(name.text()));
     spec.outputs.push_back({name.text(), scope.lookup(name)});
   }
   if (spec.outputs.empty()) outputs.fail("outputs must name at least one value");
@@ -160,8 +169,11 @@ void read_outputs(const Item& outputs, Scope& scope) {
 }  // namespace
 
 Spec read_spec(std::string text, const std::string& origin) {
-  const Document document(std::move(text), origin);
-  const Item root = document.root();
+  // yaml-cpp counts columns from after a byte order mark.
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  const Source source{std::move(text), origin};
+  const std::shared_ptr<const YamlNode> tree = parse_yaml(source);
+  const Item root(source, *tree, tree->place, "a spec");
   const std::vector<Entry> entries = root.entries();
   // The version comes first: a newer format may have keys that this one does not know.
   for (const Entry& entry : entries) {
@@ -169,8 +181,7 @@ Spec read_spec(std::string text, const std::string& origin) {
       entry.value.fail(str("this upfuse reads format version ", kFormatVersion, "; a newer one is needed"));
     }
   }
-  const Fields top(root, "a spec", entries,
-                   {"version", "name", "dtype", "math", "layout", "dims", "inputs", "params", "ops", "outputs"});
+  const Fields top(root, "a spec", entries, names_of(top_level_keys()));
   Spec spec;
   spec.name = llvm::sys::path::stem(origin).str();
   Scope scope(spec);
@@ -180,7 +191,7 @@ Spec read_spec(std::string text, const std::string& origin) {
 
   const Item ops = top.require("ops");
   const std::vector<Item> items = ops.list();
-  if (items.empty() || std::ssize(items) > kMaxOps) ops.fail(str("ops must hold between 1 and ", kMaxOps, " ops"));
+  if (items.empty()) ops.fail("ops must hold at least one op");
   for (const Item& item : items) read_op(item, scope);
 
   if (const auto outputs = top.find("outputs")) {

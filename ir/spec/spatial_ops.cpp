@@ -110,10 +110,10 @@ ReadOp read_pool(const OpContext& op) {
           str("padding ", pool.padding[i], " is more than half of kernel_size ", pool.kernel[i]));
     }
     Size& size = shape[i + 2];
-    const Size room = size + (2 * pool.padding[i] - span_of(pool.kernel[i], pool.dilation[i]));
+    const int64_t extra = 2 * pool.padding[i] - span_of(pool.kernel[i], pool.dilation[i]);
     // In ceil mode the last window must still start before the input ends.
-    size = ceil_mode ? min(ceil_div(room, pool.stride[i]) + 1, ceil_div(size + pool.padding[i], pool.stride[i]))
-                     : floor_div(room, pool.stride[i]) + 1;
+    size = ceil_mode ? ceil_div(size + std::min(extra + pool.stride[i], pool.padding[i]), pool.stride[i])
+                     : floor_div(size + extra, pool.stride[i]) + 1;
     op.require_not_empty(size, i + 2, "kernel_size");
   }
   return {pool, shape};

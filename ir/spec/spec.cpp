@@ -48,7 +48,7 @@ std::vector<TensorInfo> Spec::output_infos(std::span<const int64_t> dims) const 
 void Spec::check_dims(std::span<const int64_t> dims) const {
   const auto refuse = [&](const std::string& cause) {
     std::vector<std::string> given;
-    for (size_t i = 0; i < dims.size(); ++i) given.push_back(str(dim_names[i], " = ", dims[i]));
+    for (size_t i = 0; i < dims.size(); ++i) given.push_back(str(printable(dim_names[i]), " = ", dims[i]));
     fail("with ", join(given), ": ", cause);
   };
   for (const int64_t dim : dims) {
@@ -56,6 +56,13 @@ void Spec::check_dims(std::span<const int64_t> dims) const {
   }
   for (const Constraint& constraint : constraints) {
     if (constraint.slack.at(dims) < 0) refuse(constraint.complaint);
+  }
+  if (dims.empty()) return;
+  for (const Value& value : values) {
+    // An empty batch still has strides.
+    double count = 1;
+    for (const Size& size : value.shape) count *= static_cast<double>(std::max<int64_t>(1, size.at(dims)));
+    if (count > kMaxElements) refuse(str(quote(value.name), " has more than ", kMaxElements, " elements"));
   }
 }
 
@@ -104,12 +111,12 @@ void require_shape(const Tensor& tensor, const TensorInfo& wanted) {
 }
 
 std::string describe(const Spec& spec) {
-  std::string text = str(spec.name, ": ", name_of(spec.dtype), ", ", name_of(spec.layout));
+  std::string text = str(printable(spec.name), ": ", name_of(spec.dtype), ", ", name_of(spec.layout));
   if (spec.dtype == DType::Float32) text += spec.math == Math::Ieee ? ", ieee" : ", tf32";
   const auto row = [&](const std::string& label, ValueId id) {
     std::vector<std::string> sizes;
     for (const Size& size : spec.values[id].shape) sizes.push_back(size.text(spec.dim_names));
-    text += str("\n  ", llvm::left_justify(label, 32), " ", bracketed(sizes));
+    text += str("\n  ", llvm::left_justify(printable(label), 32), " ", printable(bracketed(sizes)));
   };
   text += "\ninputs";
   for (const ValueId id : spec.with_role(Value::Input)) row(spec.values[id].name, id);

@@ -5,9 +5,12 @@
 #include <llvm/Support/FileSystem.h>
 
 #include <bit>
+#include <cerrno>
 #include <cmath>
+#include <cstdio>
 
 #include "ir/parallel.h"
+#include "ir/spec/limits.h"
 #include "ir/storage.h"
 #include "ir/text.h"
 #include "upfuse/files.h"
@@ -20,6 +23,15 @@ std::unique_ptr<llvm::MemoryBuffer> read_file(const std::string& path) {
   auto buffer = llvm::MemoryBuffer::getFile(path, false, false);
   if (!buffer) fail("cannot read ", quote(path), ": ", buffer.getError().message());
   return std::move(*buffer);
+}
+
+std::string read_start(const std::string& path, size_t bytes) {
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
+  std::string start(bytes, '\0');
+  if (file) start.resize(std::fread(start.data(), 1, bytes, file.get()));
+  const std::error_code error(errno, std::generic_category());
+  if (!file || std::ferror(file.get()) != 0) fail("cannot read ", quote(path), ": ", error.message());
+  return start;
 }
 
 // Not llvm::writeToOutput, which installs signal handlers in the host process.
@@ -54,9 +66,10 @@ void save_file(const std::string& path, std::string_view contents) {
 }
 
 std::optional<Tensor> read_floats(llvm::StringRef data, const Ints& shape, FileFloat type) {
-  auto bytes = static_cast<double>(type.size);
-  for (const int64_t size : shape) bytes *= size < 0 ? NAN : static_cast<double>(size);
-  if (bytes != static_cast<double>(data.size())) return {};
+  // An empty tensor still has strides.
+  double extent = 1;
+  for (const int64_t size : shape) extent *= size < 0 ? INFINITY : static_cast<double>(std::max<int64_t>(1, size));
+  if (extent > ir::kMaxElements || product(shape) * type.size != std::ssize(data)) return {};
   Tensor tensor{shape, std::vector<float>(data.size() / type.size), type.dtype};
   parallel_for(std::ssize(tensor.values), kElementGrain, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {

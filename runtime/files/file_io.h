@@ -11,6 +11,8 @@
 namespace upfuse {
 
 std::unique_ptr<llvm::MemoryBuffer> read_file(const std::string& path);
+/// At most the first `bytes`, so that a huge or endless file costs nothing.
+std::string read_start(const std::string& path, size_t bytes);
 
 /// Writes beside `path` and renames, so that readers see the old file or the whole new one.
 void write_file(const std::string& path, const std::function<void(llvm::raw_ostream&)>& write);

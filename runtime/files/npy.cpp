@@ -12,17 +12,25 @@
 #include "upfuse/files.h"
 
 namespace upfuse {
+namespace {
+
+/// NumPy's own limit.
+constexpr size_t kMaxHeaderBytes = 10000;
+
+}  // namespace
 
 Tensor load_npy(const std::string& path) {
   const auto refuse = [&](const auto&... cause) { fail(quote(path), " is not a whole .npy file: ", cause...); };
   const std::unique_ptr<llvm::MemoryBuffer> file = read_file(path);
   llvm::StringRef bytes = file->getBuffer();
   if (!bytes.consume_front("\x93NUMPY") || bytes.size() < 6) refuse("it does not start like one");
+  if (bytes[0] < 1 || bytes[0] > 3 || bytes[1] != 0) refuse("its format version is not 1.0, 2.0 or 3.0");
   const bool short_length = bytes[0] == 1;
   const size_t length = short_length ? llvm::support::endian::read16le(bytes.data() + 2)
                                      : llvm::support::endian::read32le(bytes.data() + 2);
   bytes = bytes.drop_front(short_length ? 4 : 6);
   if (length > bytes.size()) refuse("its header is cut short");
+  if (length > kMaxHeaderBytes) refuse("its header has more than ", kMaxHeaderBytes, " bytes");
 
   const auto field = [&](const char* key, const char* pattern) {
     llvm::SmallVector<llvm::StringRef> groups;
@@ -35,7 +43,7 @@ Tensor load_npy(const std::string& path) {
     fail(quote(path), " holds ", quote(type), ", not little-endian float16, float32 or float64");
   }
   llvm::SmallVector<llvm::StringRef> sizes;
-  llvm::SplitString(field("shape", "\\(([0-9, ]*)\\)"), sizes, ", ");
+  llvm::SplitString(field("shape", "\\((([0-9]+, *)*[0-9]*)\\)"), sizes, ", ");
   Ints shape(sizes.size());
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
     if (sizes[axis].getAsInteger(10, shape[axis])) refuse("its shape is too large");

@@ -19,6 +19,23 @@ constexpr std::array<std::pair<const char*, FileFloat>, 4> kTypes{{{"F32", {4, D
                                                                    {"F16", {2, DType::Float16}},
                                                                    {"BF16", {2, DType::BFloat16}},
                                                                    {"F64", {8, DType::Float32}}}};
+/// The format's own limit.
+constexpr size_t kMaxHeaderBytes = 100'000'000;
+
+/// The tensors must fill the data, with no overlap and no gap.
+void check_offsets(const TensorRecords& records, int64_t data_bytes, const std::string& complaint) {
+  std::multimap<Ints, std::string_view> in_order;
+  for (const auto& [name, record] : records) in_order.emplace(record.offsets, name);
+  int64_t end = 0;
+  for (const auto& [offsets, name] : in_order) {
+    if (offsets[0] < 0 || offsets[0] > offsets[1] || offsets[1] > data_bytes)
+      fail(complaint, "tensor ", quote(name), " lies beyond the end");
+    if (offsets[0] != end)
+      fail(complaint, "tensor ", quote(name), offsets[0] < end ? " overlaps another" : " comes after a gap");
+    end = offsets[1];
+  }
+  if (end != data_bytes) fail(complaint, "its last ", data_bytes - end, " bytes belong to no tensor");
+}
 
 }  // namespace
 
@@ -28,18 +45,22 @@ Tensors load_safetensors(const std::string& path, const std::set<std::string>& w
   const std::unique_ptr<llvm::MemoryBuffer> file = read_file(path);
   const llvm::StringRef bytes = file->getBuffer();
   if (std::string_view(bytes).starts_with("\x93NUMPY")) refuse("it is a .npy file, which needs a name: NAME=FILE.npy");
+  if (std::string_view(bytes).starts_with("PK\x03\x04"))
+    refuse("it is a zip file, as torch.save and numpy.savez write");
+  if (bytes.size() > 8 && bytes[8] != '{') refuse("it does not start like one");
   if (bytes.size() < 8 || llvm::support::endian::read64le(bytes.data()) > bytes.size() - 8)
     refuse("its header is cut short");
   const llvm::StringRef json = bytes.substr(8, llvm::support::endian::read64le(bytes.data()));
   const llvm::StringRef data = bytes.substr(8 + json.size());
+  if (json.size() > kMaxHeaderBytes) refuse("its header has more than ", kMaxHeaderBytes, " bytes");
+  const TensorRecords records = parse_header(json, complaint);
+  check_offsets(records, std::ssize(data), complaint);
 
   Tensors tensors;
-  for (const auto& entry : parse_header(json, complaint)) {
+  for (const auto& entry : records) {
     const std::string& name = entry.first;
     const TensorRecord& record = entry.second;
     const Ints& offsets = record.offsets;
-    if (offsets[0] < 0 || offsets[0] > offsets[1] || offsets[1] > std::ssize(data))
-      refuse("tensor ", quote(name), " lies beyond the end");
     if (!wanted.empty() && !wanted.contains(name)) continue;
     const auto* type =
         std::find_if(kTypes.begin(), kTypes.end(), [&](const auto& known) { return record.dtype == known.first; });
