@@ -12,10 +12,7 @@ clang_tool() {
 }
 
 install_python_linters() {
-  if [[ ! -x $venv/bin/pip ]]; then
-    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv ca-certificates
-    python3 -m venv "$venv"
-  fi
+  make_venv "$venv"
   "$venv/bin/pip" install --quiet --disable-pip-version-check 'ruff==0.17.*' 'mypy==2.5.*' types-PyYAML
 }
 
@@ -27,13 +24,14 @@ clang_format=$(clang_tool clang-format)
 clang_tidy=$(clang_tool clang-tidy)
 install_python_linters
 # clang-tidy needs the compile commands and the generated headers.
-set_up --program-only
+install_python
+set_up --program-only -DUPFUSE_PYTHON=ON "-DPython_EXECUTABLE=$python"
 
 failed=()
 tracked '*.cpp' '*.h' '*.cuh' | xargs -0 "$clang_format" --dry-run -Werror || failed+=(clang-format)
-tracked '*.py' | xargs -0 "$venv/bin/ruff" check || failed+=("ruff check")
-tracked '*.py' | xargs -0 "$venv/bin/ruff" format --check || failed+=("ruff format")
-tracked '*.py' | xargs -0 "$venv/bin/mypy" || failed+=(mypy)
+tracked '*.py' '*.pyi' | xargs -0 "$venv/bin/ruff" check || failed+=("ruff check")
+tracked '*.py' '*.pyi' | xargs -0 "$venv/bin/ruff" format --check || failed+=("ruff format")
+tracked '*.py' '*.pyi' ':!tests' | xargs -0 "$venv/bin/mypy" || failed+=(mypy)
 tracked '*.cpp' | xargs -0 -n 1 -P "$(nproc)" "$clang_tidy" -p build --quiet --warnings-as-errors='*' || failed+=(clang-tidy)
 if ((${#failed[@]})); then
   echo "Failed: ${failed[*]}" >&2

@@ -44,6 +44,30 @@ install_cuda() {
     nvidia-cuda-{nvrtc,runtime,crt}'==13.0.*' 'nvidia-cublas==13.1.*' 'nvidia-cudnn-cu13==9.19.*'
 }
 
+make_venv() {
+  [[ -x $1/bin/pip ]] && return 0
+  python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv ca-certificates
+  python3 -m venv "$1"
+}
+
+# Makes an environment for the Python package and its tests, and sets $python to its interpreter.
+# PyPI's PyTorch comes with gigabytes of CUDA, so without `gpu` conda-forge's is taken where micromamba is at hand.
+install_python() {
+  local home=$PWD/.deps/python packages=(nanobind numpy pytest PyYAML)
+  if [[ ${1:-} != gpu ]] && command -v micromamba >/dev/null; then
+    home+=-cpu
+    [[ -x $home/bin/pip ]] ||
+      micromamba create -y -q -p "$home" -c conda-forge python=3.12 'pytorch=2.13.*=cpu_generic*' pip
+  else
+    install_packages python3-dev
+    make_venv "$home"
+    packages+=('torch==2.11.*')
+    [[ ${1:-} != gpu ]] || packages+=(cupy-cuda13x)
+  fi
+  PIP_ROOT_USER_ACTION=ignore "$home/bin/pip" install --quiet --disable-pip-version-check "${packages[@]}"
+  python=$home/bin/python
+}
+
 set_up() {
   local target=() packages=(g++ libyaml-cpp-dev doctest-dev zlib1g-dev libncurses-dev) generator=()
   if [[ ${1:-} == --program-only ]]; then
@@ -61,5 +85,5 @@ set_up() {
   cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" "${target[@]}"
 }
 
-# tools/lint.sh sources this file for its functions.
+# The other scripts source this file for its functions.
 if [[ ${BASH_SOURCE[0]} == "$0" ]]; then set_up "$@"; fi

@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
 # Sets up, builds and runs the tests: all of them, or only those that need a GPU.
 #   tools/test.sh [gpu] [CMAKE_OPTION...]
-set -euo pipefail
-cd "$(dirname "$0")/.."
+# shellcheck source=tools/setup.sh
+source "$(dirname "$0")/setup.sh"
 
 selection=(--parallel "$(nproc)")
+install_python "${1:-}"
 if [[ ${1:-} == gpu ]]; then
   selection=(-L gpu)
   shift
 fi
-tools/setup.sh "$@"
+set_up "$@" -DUPFUSE_PYTHON=ON "-DPython_EXECUTABLE=$python"
 ctest --test-dir build --output-on-failure --no-tests=error "${selection[@]}"

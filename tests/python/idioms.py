@@ -1,0 +1,65 @@
+"""Ways to write what follows a transposed convolution, beyond those of patterns.py."""
+
+import torch
+import torch.nn.functional as F
+from support import Net, disturbed, parameter, up
+from torch import nn
+
+
+def ignores_in_place_result(m, x):
+    x.relu_()
+    x.mul_(m.gain[:, None, None])
+    return x
+
+
+def gated(m, x):
+    value, gate = x.chunk(2, dim=1)
+    return value.tanh() * gate.sigmoid()
+
+
+def norm_by_hand(m, x):
+    return (x - x.mean(1, keepdim=True)) / torch.sqrt(x.var(1, unbiased=False, keepdim=True) + 1e-6)
+
+
+IDIOMS = {
+    "in place, result ignored": ignores_in_place_result,
+    "chunk": gated,
+    "variance": norm_by_hand,
+    "deviation": lambda m, x: x / x.std((2, 3), keepdim=True),
+    "numbers first": lambda m, x: (1 - x) + 2 / (3 + x.abs()) + 2**x,
+    "alpha": lambda m, x: torch.sub(x.sin(), x.square(), alpha=3),
+    "param first": lambda m, x: m.gain.exp().reshape(8, 1, 1) - x,
+    "tensor bounds": lambda m, x: x.clamp(min=m.gain.view(8, 1, 1) / 10),
+    "infinite bound": lambda m, x: x.clamp(-0.1, float("inf")),
+    "activations": lambda m, x: F.softplus(F.elu(F.relu6(x), 0.5), 2, 5) + F.gelu(x, approximate="tanh"),
+    "prelu": lambda m, x: m.prelu(x),
+    "dropout in eval": lambda m, x: F.dropout(x, 0.5, m.training).relu_(),
+    "crop": lambda m, x: x[..., 1:-1, :5].neg(),
+    "narrow and select": lambda m, x: x.narrow(3, 2, 4)[:, -1] * 2,
+    "pad": lambda m, x: F.pad(F.pad(x, (1, 2), value=0.5), (1, 1, 2, 0), mode="reflect"),
+    "cat": lambda m, x: torch.cat([x, x.exp()], 1),
+    "channels moved last": lambda m, x: m.layer(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2).contiguous(),
+    "flatten around softmax": lambda m, x: F.log_softmax(x.flatten(2), -1).reshape_as(x),
+    "mean of flattened": lambda m, x: x.flatten(2).mean(-1),
+    "flatten after pool": lambda m, x: torch.flatten(F.adaptive_avg_pool2d(x, 1), 1),
+    "global max": lambda m, x: F.adaptive_max_pool2d(x, 1),
+    "axes put back": lambda m, x: x * x.mean((2, 3)).sigmoid()[:, :, None, None],
+    "named values": lambda m, x: x.max(dim=1).values.unsqueeze(1) - x,
+    "sum of all": lambda m, x: x / x.abs().sum(),
+    "ceil mode": lambda m, x: F.avg_pool2d(x, 3, 2, 1, ceil_mode=True, count_include_pad=False),
+    "instance norm": lambda m, x: m.instance(x) + m.tracked(x),
+    "two results": lambda m, x: (x, x.relu()),
+}
+
+
+def after_up(idiom):
+    module = Net(
+        lambda m, x: IDIOMS[idiom](m, m.up(x)),
+        up=up(),
+        gain=parameter(8),
+        prelu=nn.PReLU(8),
+        layer=nn.LayerNorm(8, bias=False),
+        instance=nn.InstanceNorm2d(8, affine=True),
+        tracked=nn.InstanceNorm2d(8, track_running_stats=True),
+    )
+    return disturbed(module).eval(), torch.randn(2, 4, 5, 6)

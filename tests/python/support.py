@@ -1,0 +1,53 @@
+import copy
+from pathlib import Path
+
+import torch
+from models import relative_error
+from torch import nn
+
+ROOT = Path(__file__).parents[2]
+
+
+class Net(nn.Module):
+    """A module from its forward function and its attributes."""
+
+    def __init__(self, function, **attributes):
+        super().__init__()
+        self.function = function
+        for name, attribute in attributes.items():
+            setattr(self, name, attribute)
+
+    def forward(self, *inputs):
+        return self.function(self, *inputs)
+
+
+def parameter(*shape):
+    return nn.Parameter(torch.randn(shape))
+
+
+def up(rank=2, inputs=4, outputs=8, kernel_size=3, stride=2, padding=1, **arguments):
+    return getattr(nn, f"ConvTranspose{rank}d")(inputs, outputs, kernel_size, stride, padding, **arguments)
+
+
+def disturbed(module):
+    """With norms that differ from the identity, so that a lost weight shows."""
+    for layer in module.modules():
+        if "Norm" in type(layer).__name__ or isinstance(layer, nn.PReLU):
+            for tensor in (*layer.parameters(recurse=False), *layer.buffers(recurse=False)):
+                if tensor.is_floating_point():
+                    tensor.data.uniform_(0.5, 1.5)
+    return module
+
+
+def in_float64(module, *inputs):
+    """PyTorch's results, on copies of the module and the inputs."""
+    return copy.deepcopy(module).to("cpu", torch.float64)(*(x.to("cpu", torch.float64, copy=True) for x in inputs))
+
+
+def assert_agree(got, expected):
+    """Within the tolerances of docs/numerics.md. Only a GPU rounds to TF32."""
+    got, expected = (each if isinstance(each, tuple | list) else [each] for each in (got, expected))
+    for ours, theirs in zip(got, expected, strict=True):
+        tolerance = {torch.float16: 4e-3, torch.bfloat16: 3.2e-2}.get(ours.dtype, 4e-3 if ours.is_cuda else 1e-4)
+        assert ours.shape == theirs.shape
+        assert relative_error(ours.cpu(), theirs.cpu()) <= tolerance

@@ -1,0 +1,294 @@
+import copy
+import warnings
+
+import pytest
+import torch
+import torch.nn.functional as F
+from idioms import IDIOMS, after_up
+from models import DcganGenerator, UNet, calibrated, relative_error
+from patterns import PATTERNS
+from support import Net, assert_agree, disturbed, in_float64, parameter, up
+from torch import nn
+
+import upfuse
+from upfuse.pytorch.backend import warn_once
+
+UP = "conv_transpose2d"
+
+
+def compiled(module, dynamic=None, **options):
+    options = {"rest": "eager", "cpu_reference": True} | options
+    return torch.compile(module, backend="upfuse", fullgraph=True, dynamic=dynamic, options=options)
+
+
+def check(module, *inputs):
+    """Results, strides, and what the call does to the inputs and the module, are all as in eager mode."""
+    twin, twins = copy.deepcopy(module), copy.deepcopy(inputs)
+    got, expected = compiled(module)(*inputs), twin(*twins)
+    assert_agree(got, expected)
+    assert_agree(inputs, twins)
+    torch.testing.assert_close(module.state_dict(), twin.state_dict())
+    for ours, theirs in zip(*(x if isinstance(x, tuple) else [x] for x in (got, expected)), strict=True):
+        assert ours.is_contiguous() == theirs.is_contiguous()
+
+
+@pytest.fixture
+def binds(monkeypatch):
+    calls, bind = [], upfuse.Pipeline.bind
+    monkeypatch.setattr(upfuse.Pipeline, "bind", lambda *arguments: calls.append(bind(*arguments)))
+    return calls
+
+
+@pytest.mark.parametrize("name", PATTERNS)
+def test_a_kernelbench_pattern_leaves_no_op_after_the_convolution(name, device, regions, caplog):
+    module, inputs = PATTERNS[name]()
+    check(module.eval().to(device), *(x.to(device) for x in inputs))
+    assert len(regions()) == len(caplog.records) == 1
+
+
+@pytest.mark.parametrize("idiom", IDIOMS)
+def test_idiom(idiom, regions, caplog):
+    check(*after_up(idiom))
+    assert len(regions()) == len(caplog.records) == 1
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize("model", ["u_net", "dcgan"])
+def test_whole_model(model, memory_format, device, regions):
+    if device == "cuda":
+        import triton  # noqa: F401  It brings another LLVM into the process.
+
+    if model == "u_net":
+        module, x = UNet(width=8, depth=2), torch.randn(2, 3, 16, 18)
+        expected = [[UP, "pad", "cat"], [UP, "cat"]]
+    else:
+        module, x = DcganGenerator(latent=10, width=4), torch.randn(8, 10, 1, 1)
+        expected = [[UP, "batch_norm", "relu"] * 4 + [UP, "tanh"]]
+    module = calibrated(module, x).to(device, memory_format=memory_format)
+    x = x.to(device, memory_format=memory_format)
+    exact = in_float64(module, x)
+    # Rounding to TF32 adds up over the layers, for PyTorch too.
+    assert relative_error(compiled(module)(x).cpu(), exact) < (1e-2 if x.is_cuda else 1e-4)
+    assert regions() == expected
+
+
+def test_inductor_runs_the_rest_by_default(device, regions, binds):
+    module = Net(lambda m, x: m.up(x @ m.mix).relu_() @ m.last, mix=parameter(6, 6), up=up(), last=parameter(11, 3))
+    fast = torch.compile(module.to(device), backend="upfuse", options={"cpu_reference": True})
+    for batch in (2, 3, 4):
+        x = torch.randn(batch, 4, 5, 6, device=device)
+        assert_agree(fast(x), in_float64(module, x))
+    assert regions() == [[UP, "relu"]] * 2
+    assert len(binds) == 2
+    module.up.bias.data += 1
+    assert_agree(fast(x), in_float64(module, x))
+
+
+def changes_the_input(m, x):
+    return m.up(x.relu_()).tanh()
+
+
+def changes_the_input_later(m, x):
+    y = m.up(x)
+    x.add_(1)
+    return y.tanh()
+
+
+def writes_through_a_view(m, x):
+    y = m.up(x)
+    y[:, :2].relu_()
+    return y * 2
+
+
+def assigns(m, x):
+    y = m.up(x).exp()
+    y[:, 0] = 0
+    return y.tanh()
+
+
+def changes_one_of_two_views(m, x):
+    y = m.up(x)
+    z = y.detach()
+    z.cumsum_(1)
+    return y * 2
+
+
+def reshapes_in_place(m, x):
+    return m.up(x).relu().unsqueeze_(0) * 2
+
+
+def changes_a_weight(m, x):
+    gain = m.gain.clone()
+    gain.mul_(2)
+    return m.up(x) * gain
+
+
+def uses_indices(m, x):
+    values, indices = m.up(x).max(1)
+    return values + indices
+
+
+@pytest.mark.parametrize(
+    ("forward", "expected"),
+    [
+        (lambda m, x: m.up(F.leaky_relu(x * 2)).cumsum(1).relu(), [["mul", "leaky_relu", UP]]),
+        (lambda m, x: m.up(x).relu() + F.interpolate(x[:, :1], (5, 5)), [[UP, "relu", "add"]]),
+        (lambda m, x: m.up(x) + m.up(x.flip(2)), [[UP, "add"], [UP]]),
+        (lambda m, x: m.up(m.down(m.up(x).relu())).tanh(), [[UP, "relu"], [UP, "tanh"]]),
+        (lambda m, x: m.up(x).relu()[..., 1:], [[UP, "relu"]]),
+        (lambda m, x: m.up(x).relu().flatten(1), [[UP, "relu"]]),
+        (lambda m, x: m.up(x).relu().double(), [[UP, "relu"]]),
+        (lambda m, x: m.up(x.transpose(2, 3)[1:]) * (x.sum() > -100), [[UP, "mul"]]),
+        (lambda m, x: m.norm(m.up(x)), [[UP]]),
+        (lambda m, x: F.conv_transpose2d(x, m.up.weight * x.mean()), []),
+        (lambda m, x: F.conv_transpose2d(x[0], m.up.weight), []),
+        (lambda m, x: m.up(x).relu() * x.amax().item(), [[UP, "relu"]]),
+        (changes_the_input, [[UP, "tanh"]]),
+        (changes_the_input_later, [[UP]]),
+        (writes_through_a_view, [[UP]]),
+        (assigns, [[UP, "exp"]]),
+        (changes_one_of_two_views, [[UP]]),
+        (reshapes_in_place, [[UP]]),
+        (changes_a_weight, [[UP, "mul"]]),
+        (uses_indices, [[UP]]),
+    ],
+)
+def test_pytorch_keeps_what_a_spec_cannot_say(forward, expected, regions):
+    module = Net(forward, up=up(), down=nn.Conv2d(8, 4, 3), norm=nn.BatchNorm2d(8), gain=parameter(5))
+    check(module, torch.randn(2, 4, 3, 3))
+    assert regions() == expected
+
+
+def test_an_input_that_is_not_aligned(device):
+    module, x = up().to(device), torch.randn(37, device=device)[1:].view(1, 4, 3, 3)
+    assert_agree(compiled(module)(x), in_float64(module, x))
+
+
+def test_noise_is_new_at_each_call(regions):
+    fast = compiled(Net(lambda m, x: m.up(x) + torch.randn(5), up=up()))
+    x = torch.randn(1, 4, 3, 3)
+    assert not torch.equal(fast(x), fast(x))
+    assert regions() == [[UP, "add"]]
+
+
+def test_sizes_change_without_another_compile(device, regions):
+    module = disturbed(nn.Sequential(up(), nn.BatchNorm2d(8), nn.LeakyReLU(0.2))).eval().to(device)
+    fast = compiled(module, dynamic=True)
+    for shape in ((2, 4, 5, 6), (3, 4, 9, 7)):
+        x = torch.randn(shape, device=device)
+        assert_agree(fast(x), in_float64(module, x))
+    assert regions() == [[UP, "batch_norm", "leaky_relu"]]
+    module[2].negative_slope = 0.7
+    assert_agree(fast(x), in_float64(module, x))
+
+
+def test_autocast(device, regions):
+    module = disturbed(nn.Sequential(up(), nn.BatchNorm2d(8), nn.Tanh())).eval().to(device)
+    x = torch.randn(2, 4, 5, 6, device=device)
+    with torch.autocast(device, torch.bfloat16):
+        result = compiled(module)(x)
+    assert result.dtype == torch.bfloat16
+    assert_agree(result, in_float64(module, x))
+    assert regions() == [[UP, "batch_norm", "tanh"]]
+
+
+def decoder(device):
+    layers = nn.Sequential(nn.utils.parametrizations.weight_norm(up()), nn.BatchNorm2d(8), nn.Tanh())
+    return disturbed(layers).eval().to(device)
+
+
+def step_optimiser(module, x):
+    with torch.enable_grad():
+        module(x).sum().backward()
+    torch.optim.Adam(module.parameters(), lr=0.1, fused=True).step()
+
+
+def update_statistics(module, x):
+    module.train()(x)
+    module.eval()
+
+
+COUNTED_CHANGES = {
+    "in place": lambda module, x: module[0].parametrizations.weight.original0.mul_(2),
+    "load_state_dict": lambda module, x: module.load_state_dict(decoder("cpu").state_dict()),
+    "new parameter": lambda module, x: setattr(module[1], "bias", nn.Parameter(module[1].bias + 1)),
+    "new data": lambda module, x: setattr(module[1].bias, "data", module[1].bias + 1),
+}
+CHANGES = COUNTED_CHANGES | {
+    "through data": lambda module, x: module[0].bias.data.add_(1),
+    "fused optimiser": step_optimiser,
+    "running statistics": update_statistics,
+}
+
+
+@pytest.mark.parametrize(
+    ("change", "compare"), [*((name, True) for name in CHANGES), *((name, False) for name in COUNTED_CHANGES)]
+)
+def test_changed_weights_are_never_stale(change, compare, device, binds):
+    module, x = decoder(device), torch.randn(2, 4, 5, 6, device=device)
+    fast = compiled(module, compare_weights=compare)
+    before = fast(x)
+    for _ in range(2):
+        CHANGES[change](module, x)
+        assert_agree(fast(x), module(x))
+        assert_agree(fast(x), module(x))
+    assert relative_error(before, module(x)) > 1e-2
+    assert len(binds) == 3
+
+
+def test_weights_that_were_made_in_inference_mode(device):
+    with torch.inference_mode():
+        module, x = up().to(device), torch.randn(2, 4, 5, 6, device=device)
+        fast = compiled(module)
+        fast(x)
+        module.weight.mul_(2)
+        assert_agree(fast(x), module(x))
+
+
+def test_modules_that_share_a_graph_keep_their_own_weights(device, regions, binds):
+    modules, x = [nn.Sequential(up()).to(device) for _ in range(2)], torch.randn(2, 4, 5, 6, device=device)
+    for module in modules * 2:
+        assert_agree(compiled(module)(x), module(x))
+    assert (len(regions()), len(binds)) == (1, 2)
+
+
+def test_gradients_are_left_to_pytorch_with_one_warning(device, regions):
+    warn_once.cache_clear()
+    module = nn.Sequential(up(), nn.Tanh()).to(device)
+    twin, fast = copy.deepcopy(module), compiled(module, dynamic=False)
+    with torch.enable_grad(), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for batch in (2, 3):
+            x = torch.randn(batch, 4, 5, 6, device=device)
+            fast(x).sum().backward()
+            twin(x).sum().backward()
+    assert sum("need gradients" in str(warning.message) for warning in caught) == 1
+    assert_agree(module[0].weight.grad, twin[0].weight.grad)
+    assert regions() == []
+    assert_agree(fast(x), module(x))
+    assert regions() == [[UP, "tanh"]]
+
+
+def test_cpu_tensors_are_left_to_pytorch(regions):
+    warn_once.cache_clear()
+    module, x = up(), torch.randn(2, 4, 5, 6)
+    with pytest.warns(UserWarning, match="leaves tensors on the device 'cpu'"):
+        assert torch.equal(compiled(module, cpu_reference=False)(x), module(x))
+    assert regions() == []
+
+
+def test_an_unknown_option_is_named():
+    with pytest.raises(Exception, match="no option 'tuned'"):
+        compiled(up(), tuned=True)(torch.randn(2, 4, 5, 6))
+
+
+@pytest.mark.gpu
+def test_a_compiled_module_replays_in_a_cuda_graph():
+    module, x = decoder("cuda"), torch.randn(2, 4, 5, 6, device="cuda")
+    fast, graph = compiled(module), torch.cuda.CUDAGraph()
+    fast(x)
+    with torch.cuda.graph(graph):
+        result = fast(x)
+    x.normal_()
+    graph.replay()
+    assert_agree(result, module(x))

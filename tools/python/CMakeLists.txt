@@ -1,0 +1,40 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(upfuse_python NB_SUPPRESS_WARNINGS extension/module.cpp extension/arrays.cpp)
+set_target_properties(upfuse_python PROPERTIES OUTPUT_NAME _core INSTALL_RPATH $ORIGIN)
+target_include_directories(upfuse_python PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(upfuse_python PRIVATE UPFUSE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(upfuse_python PRIVATE upfuse::upfuse)
+
+if(SKBUILD)
+  # A wheel holds no links, so the library has one name. It finds NVIDIA's wheels beside the package.
+  set_property(TARGET upfuse PROPERTY VERSION)
+  set_property(TARGET upfuse PROPERTY SOVERSION)
+  set_property(TARGET upfuse PROPERTY INSTALL_RPATH $ORIGIN/../nvidia/cu13/lib $ORIGIN/../nvidia/cudnn/lib)
+  install(TARGETS upfuse upfuse_python LIBRARY DESTINATION upfuse COMPONENT python)
+  return()
+endif()
+
+# With this folder in PYTHONPATH, the package works as if installed.
+set(site ${PROJECT_BINARY_DIR}/python)
+set_target_properties(upfuse_python PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${site}/upfuse)
+file(MAKE_DIRECTORY ${site}/upfuse)
+file(GLOB parts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} upfuse/*.py upfuse/pytorch)
+foreach(part IN LISTS parts)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${part} ${site}/${part} SYMBOLIC)
+endforeach()
+file(WRITE ${site}/upfuse.dist-info/METADATA "Name: upfuse\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${site}/upfuse.dist-info/entry_points.txt
+     "[torch_dynamo_backends]\nupfuse = upfuse.pytorch.backend:compile_graph\n")
+
+if(UPFUSE_TESTS)
+  set(pytest ${Python_EXECUTABLE} -m pytest -q ${PROJECT_SOURCE_DIR}/tests/python)
+  add_test(NAME python COMMAND ${pytest} -m "not gpu")
+  add_test(NAME gpu_python COMMAND ${pytest} -m gpu)
+  set_property(TEST python gpu_python PROPERTY ENVIRONMENT PYTHONPATH=${site} OMP_NUM_THREADS=1
+                                                           UPFUSE_STAND_IN=$<TARGET_FILE:upfuse_fake_gpu>)
+  set_tests_properties(gpu_python PROPERTIES LABELS gpu SKIP_RETURN_CODE 77)
+endif()

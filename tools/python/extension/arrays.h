@@ -1,0 +1,29 @@
+#pragma once
+
+#include <nanobind/ndarray.h>
+
+#include "upfuse/spec.h"
+
+namespace upfuse::python {
+
+/// Any DLPack tensor.
+using Array = nanobind::ndarray<nanobind::ro>;
+using HostArrays = std::map<std::string, nanobind::ndarray<const float, nanobind::c_contig, nanobind::device::cpu>>;
+using NumpyArrays = std::map<std::string, nanobind::ndarray<nanobind::numpy, float>>;
+
+Tensors to_tensors(const HostArrays& arrays);
+NumpyArrays to_numpy(Tensors tensors);
+
+/// What a run with these dims takes and returns. The C++ API sees only pointers, so all else is checked here.
+struct Signature {
+  /// `device` is a GPU's index, or -1 for the host.
+  Signature(const Spec& spec, Dims dims, int device);
+
+  void check(const std::vector<Array>& given_inputs, const std::vector<Array>& given_outputs) const;
+
+  Dims dims;
+  std::vector<TensorInfo> inputs, outputs;
+  int device;
+};
+
+}  // namespace upfuse::python

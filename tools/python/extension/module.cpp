@@ -1,0 +1,123 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <bit>
+
+#include "tools/python/extension/arrays.h"
+#include "upfuse/upfuse.h"
+
+namespace upfuse::python {
+namespace {
+
+namespace nb = nanobind;
+using nb::arg;
+using std::filesystem::path;
+
+template <class Work>
+auto without_gil(const Work& work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+Backend backend_named(const std::string& name) {
+  if (name == "auto") return Backend::Auto;
+  if (name == "fused") return Backend::Fused;
+  if (name == "cudnn") return Backend::Cudnn;
+  throw Error("backend must be 'auto', 'fused' or 'cudnn', not '" + name + "'");
+}
+
+void run(const Pipeline& pipeline, const Signature& signature, const std::vector<Array>& inputs,
+         const std::vector<Array>& outputs, const std::optional<Array>& workspace, uintptr_t stream) {
+  signature.check(inputs, outputs);
+  std::vector<const void*> sources(inputs.size());
+  std::vector<void*> targets(outputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) sources[i] = inputs[i].data();
+  for (size_t i = 0; i < outputs.size(); ++i) targets[i] = const_cast<void*>(outputs[i].data());
+  RunOptions options{signature.dims};
+  if (workspace) {
+    options.workspace = const_cast<void*>(workspace->data());
+    options.workspace_bytes = workspace->nbytes();
+  }
+  pipeline.run(sources, targets, std::bit_cast<Stream>(stream), options);
+}
+
+void define_spec(nb::module_& module) {
+  nb::class_<TensorInfo>(module, "TensorInfo")
+      .def_ro("name", &TensorInfo::name)
+      .def_prop_ro("shape", [](const TensorInfo& info) { return nb::tuple(nb::cast(info.shape)); })
+      .def_prop_ro("dtype", [](const TensorInfo& info) { return name_of(info.dtype); })
+      .def_prop_ro("layout", [](const TensorInfo& info) { return name_of(info.layout); })
+      .def("__repr__",
+           [](nb::handle info) { return nb::str("<{0.name}: {0.shape} {0.dtype} {0.layout}>").format(info); });
+
+  nb::class_<Spec>(module, "Spec")
+      .def_static(
+          "from_file", [](const path& file) { return Spec::from_file(file); }, arg("path"))
+      .def_static("from_string", &Spec::from_string, arg("yaml"), arg("origin") = "spec")
+      .def_prop_ro("name", &Spec::name)
+      .def_prop_ro("dims", &Spec::dims)
+      .def("inputs", &Spec::inputs, arg("dims") = Dims())
+      .def("weights", &Spec::weights)
+      .def("outputs", &Spec::outputs, arg("dims") = Dims())
+      .def("__str__", &Spec::describe)
+      .def(
+          "random_inputs",
+          [](const Spec& spec, uint64_t seed, const Dims& dims) { return to_numpy(spec.random_inputs(seed, dims)); },
+          arg("seed") = 0, arg("dims") = Dims())
+      .def(
+          "random_weights", [](const Spec& spec, uint64_t seed) { return to_numpy(spec.random_weights(seed)); },
+          arg("seed") = 0);
+
+  module.def("run_on_cpu", [](const Spec& spec, const HostArrays& tensors) {
+    return to_numpy(without_gil([&] { return spec.run_on_cpu(to_tensors(tensors)); }));
+  });
+}
+
+void define_pipeline(nb::module_& module) {
+  nb::class_<Options>(module, "Options")
+      .def("__init__", [](Options* self, const std::string& backend, const std::string& schedule, bool rewrites,
+                          bool tune, int device) {
+        // Python takes each run's workspace from the allocator of the caller's library.
+        new (self) Options{backend_named(backend), schedule, rewrites, tune, {}, device, false};
+      });
+
+  nb::class_<Signature>(module, "Signature")
+      .def(nb::init<const Spec&, Dims, int>())
+      .def("check", &Signature::check, arg("inputs").noconvert(), arg("outputs").noconvert());
+
+  const nb::call_guard<nb::gil_scoped_release> slow;
+  nb::class_<Pipeline>(module, "Pipeline")
+      .def(nb::init<const Spec&, const Options&>(), slow)
+      .def("plan", [](const Pipeline& pipeline) { return pipeline.program().plan(); })
+      .def("workspace_bytes", &Pipeline::workspace_bytes)
+      .def("bind", [](Pipeline& pipeline,
+                      const HostArrays& weights) { without_gil([&] { pipeline.bind(to_tensors(weights)); }); })
+      .def("run", &run, arg("signature"), arg("inputs").noconvert(), arg("outputs").noconvert(),
+           arg("workspace").noconvert().none(), arg("stream"));
+
+  module.def("typical_plan", [](const Spec& spec, const Options& options) { return Program(spec, options).plan(); });
+}
+
+void define_module(nb::module_& module) {
+  // PyTorch's caches keep compiled graphs, and so pipelines, to the end of the process.
+  nb::set_leak_warnings(false);
+  module.attr("__version__") = UPFUSE_VERSION;
+  const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
+  define_spec(module);
+  define_pipeline(module);
+  module.def("why_no_gpu", &why_no_gpu);
+  module.def("compilation_count", &compilation_count);
+  module.def(
+      "load_safetensors", [](const path& file) { return to_numpy(load_safetensors(file)); }, arg("path"));
+  module.def("save_safetensors",
+             [](const path& file, const HostArrays& tensors) { save_safetensors(file, to_tensors(tensors)); });
+}
+
+}  // namespace
+}  // namespace upfuse::python
+
+NB_MODULE(_core, module) { upfuse::python::define_module(module); }

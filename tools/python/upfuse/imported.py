@@ -1,0 +1,38 @@
+"""A PyTorch module as YAML and weights."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from upfuse._core import Spec, save_safetensors
+from upfuse.libraries import to_host
+from upfuse.pipeline import Pipeline
+
+
+class Imported(NamedTuple):
+    yaml: str
+    weights: dict[str, Any]
+
+    @property
+    def spec(self) -> Spec:
+        return Spec.from_string(self.yaml)
+
+    def compile(self, **options: Any) -> Pipeline:
+        """A pipeline with these weights bound. The options are those of Pipeline."""
+        return Pipeline(self.spec, self.weights, **options)
+
+    def save(self, spec_path: str | PathLike[str], weights_path: str | PathLike[str]) -> None:
+        """Writes the YAML and the safetensors file that `upfuse run` and the C++ API read."""
+        Path(spec_path).write_text(self.yaml, encoding="utf-8")
+        save_safetensors(weights_path, {name: to_host(weight) for name, weight in self.weights.items()})
+
+
+def from_torch(module: Any, example_inputs: Sequence[Any], *, dynamic_shapes: Any = None) -> Imported:
+    """Translates a whole module, or raises an Error that names the op that upfuse cannot take.
+
+    The arguments are those of torch.export.export. Sizes in `dynamic_shapes` become the spec's dims.
+    """
+    from upfuse.pytorch.importer import import_module  # PyTorch is optional, and slow to load.
+
+    return Imported(*import_module(module, example_inputs, dynamic_shapes))

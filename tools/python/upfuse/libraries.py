@@ -1,0 +1,102 @@
+"""What upfuse needs from each array library. A library is imported only by the program that passes its arrays."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy
+
+from upfuse._core import Error
+
+Array = Any
+
+
+def dense_strides(shape: Sequence[int], layout: str) -> tuple[int, ...]:
+    """In elements."""
+    axes = list(range(len(shape)))
+    if layout == "channels_last" and len(shape) > 2:
+        axes.append(axes.pop(1))
+    strides, stride = [0] * len(shape), 1
+    for axis in reversed(axes):
+        strides[axis] = stride
+        stride = stride * shape[axis]
+    return tuple(strides)
+
+
+class NumPy:
+    def __init__(self, module: Any) -> None:
+        self.module = module
+
+    def empty(self, shape: Sequence[int], strides: Sequence[int], like: Array) -> Array:
+        order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+        array = self.module.empty([shape[axis] for axis in order], like.dtype)
+        return array.transpose([order.index(axis) for axis in range(len(shape))])
+
+    def dlpack(self, array: Array) -> object:
+        """The array as the extension takes it, with no copy and no wait."""
+        return array
+
+    def to_host(self, array: Array) -> Array:
+        return array
+
+    def assign(self, array: Array, values: Array) -> None:
+        array[...] = values
+
+    def workspace(self, size: int, like: Array) -> Array:
+        return self.module.empty(size, "uint8")
+
+    def current_stream(self, like: Array) -> int:
+        return 0
+
+
+class CuPy(NumPy):
+    def empty(self, shape: Sequence[int], strides: Sequence[int], like: Array) -> Array:
+        with like.device:
+            return super().empty(shape, strides, like)
+
+    def dlpack(self, array: Array) -> object:
+        return array.__dlpack__(stream=-1)
+
+    def to_host(self, array: Array) -> Array:
+        return array.get()
+
+    def workspace(self, size: int, like: Array) -> Array:
+        with like.device:
+            return super().workspace(size, like)
+
+    def current_stream(self, like: Array) -> int:
+        return self.module.cuda.get_current_stream(like.device.id).ptr
+
+
+class Torch(NumPy):
+    def empty(self, shape: Sequence[int], strides: Sequence[int], like: Array) -> Array:
+        return like.new_empty_strided(shape, strides)
+
+    def dlpack(self, array: Array) -> object:
+        if array.requires_grad and self.module.is_grad_enabled():
+            raise Error("a pipeline computes no gradients: call it under torch.no_grad(), or detach its inputs")
+        return self.module.to_dlpack(array)
+
+    def to_host(self, array: Array) -> Array:
+        return array.detach().to("cpu", self.module.float32).numpy()
+
+    def assign(self, array: Array, values: Array) -> None:
+        array.copy_(self.module.from_numpy(values))
+
+    def workspace(self, size: int, like: Array) -> Array:
+        return like.new_empty(size, dtype=self.module.uint8)
+
+    def current_stream(self, like: Array) -> int:
+        return self.module.cuda.current_stream(like.device).cuda_stream if like.is_cuda else 0
+
+
+def library_of(array: Array) -> NumPy:
+    for name, base, library in (("torch", "Tensor", Torch), ("cupy", "ndarray", CuPy), ("numpy", "ndarray", NumPy)):
+        if name in sys.modules and isinstance(array, getattr(sys.modules[name], base)):
+            return library(sys.modules[name])
+    raise Error(f"expected a torch, CuPy or NumPy array, not {type(array).__name__}")
+
+
+def to_host(array: Array) -> Array:
+    """The values as a contiguous float32 NumPy array."""
+    return numpy.asarray(library_of(array).to_host(array), "float32", order="C")

@@ -1,0 +1,126 @@
+"""A compiled spec that is called like a function."""
+
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from upfuse import _core
+from upfuse._core import Error, Spec
+from upfuse.libraries import Array, dense_strides, library_of, to_host
+
+Shape = tuple[int, ...]
+
+HOST = -1
+MAX_REMEMBERED_SHAPES = 1024
+
+
+class Call(NamedTuple):
+    """All that follows from the inputs' shapes."""
+
+    signature: _core.Signature
+    output_geometry: list[tuple[Shape, Shape]]
+    workspace_bytes: int
+
+
+def device_index(device: object) -> int:
+    match = re.fullmatch(r"cpu|cuda(?::(\d{1,4}))?", str(device))
+    if not match:
+        raise Error(f"device must be 'cpu', 'cuda' or 'cuda:N', not '{device}'")
+    return HOST if match[0] == "cpu" else int(match[1] or 0)
+
+
+def dims_for(spec: Spec, shapes: Sequence[Shape]) -> dict[str, int]:
+    """The values of the spec's dims that give its inputs these shapes."""
+    if not spec.dims:
+        return {}
+    # A dim can only be at an axis that has the dim's size when nothing is changed.
+    tuned = [info.shape for info in spec.inputs()]
+    sizes = set(zip(itertools.chain(*tuned), itertools.chain(*shapes), strict=False))
+    candidates = [[given for usual, given in sizes if usual == hint] for hint in spec.dims.values()]
+    cause = ""
+    for values in itertools.product(*candidates):
+        dims = dict(zip(spec.dims, values, strict=True))
+        try:
+            if [info.shape for info in spec.inputs(dims)] == list(shapes):
+                return dims
+        except Error as error:
+            cause = f" ({error})"
+    raise Error(f"no values of the dims give the inputs the shapes {[list(s) for s in shapes]}{cause}\n{spec}")
+
+
+class Pipeline:
+    """A spec compiled for a GPU. With device="cpu" it runs the slow CPU reference instead."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        weights: Mapping[str, Array] | None = None,
+        *,
+        device: object = "cuda",
+        backend: str = "auto",
+        schedule: str = "",
+        rewrites: bool = True,
+        tune: bool = False,
+    ) -> None:
+        self.spec = spec
+        self._device = device_index(device)
+        self._options = _core.Options(backend, schedule, rewrites, tune, self._device)
+        self._compiled = None if self._device == HOST else _core.Pipeline(spec, self._options)
+        self._host_weights: dict[str, Array] = {}
+        self._calls: dict[tuple[Shape, ...], Call] = {}
+        if weights is not None:
+            self.bind(weights)
+
+    def plan(self) -> str:
+        """What was fused, and why fusion stopped. On the CPU, the plan for a typical sm_90 card."""
+        return self._compiled.plan() if self._compiled else _core.typical_plan(self.spec, self._options)
+
+    def bind(self, weights: Mapping[str, Array]) -> None:
+        """Copies the weights that the spec names, from any device and dtype. It waits for the GPU."""
+        wanted = {info.name: to_host(weights[info.name]) for info in self.spec.weights() if info.name in weights}
+        if self._compiled:
+            self._compiled.bind(wanted)
+        else:
+            self._host_weights = {name: values.copy() for name, values in wanted.items()}
+
+    def __call__(self, *inputs: Array, out: Array | Sequence[Array] | None = None) -> Array | tuple[Array, ...]:
+        """Queues a run on the current stream of the inputs' library. Returns the output, or a tuple of several."""
+        given = out if isinstance(out, tuple | list) else [] if out is None else [out]
+        libraries = {library_of(array).module.__name__ for array in (*inputs, *given)}
+        if len(libraries) > 1:
+            raise Error(f"a run takes arrays of one library, but was given {' and '.join(sorted(libraries))}")
+        shapes = tuple(tuple(array.shape) for array in inputs)
+        call = self._calls.get(shapes) or self._prepare(shapes)
+        first, library = inputs[0], library_of(inputs[0])
+        outputs = given or [library.empty(shape, strides, first) for shape, strides in call.output_geometry]
+        sources, targets = [library.dlpack(array) for array in inputs], [library.dlpack(array) for array in outputs]
+        if self._compiled:
+            # The library's allocator reuses this memory only in stream order, so it may be dropped at once.
+            workspace = library.dlpack(library.workspace(call.workspace_bytes, first)) if call.workspace_bytes else None
+            self._compiled.run(call.signature, sources, targets, workspace, library.current_stream(first))
+        else:
+            call.signature.check(sources, targets)
+            self._run_reference(inputs, outputs)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _prepare(self, shapes: tuple[Shape, ...]) -> Call:
+        names = [info.name for info in self.spec.inputs()]
+        if len(shapes) != len(names):
+            raise Error(f"the pipeline's inputs are {names}, but it was given {len(shapes)}")
+        dims = dims_for(self.spec, shapes)
+        call = Call(
+            _core.Signature(self.spec, dims, self._device),
+            [(info.shape, dense_strides(info.shape, info.layout)) for info in self.spec.outputs(dims)],
+            self._compiled.workspace_bytes(dims) if self._compiled else 0,
+        )
+        if len(self._calls) >= MAX_REMEMBERED_SHAPES:
+            self._calls.clear()
+        self._calls[shapes] = call
+        return call
+
+    def _run_reference(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        named = {info.name: to_host(array) for info, array in zip(self.spec.inputs(), inputs, strict=True)}
+        results = _core.run_on_cpu(self.spec, self._host_weights | named)
+        for info, array in zip(self.spec.outputs(), outputs, strict=True):
+            library_of(array).assign(array, results[info.name])

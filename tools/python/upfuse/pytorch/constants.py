@@ -1,0 +1,36 @@
+"""Computes a spec's weights from the module's tensors, with the graph's own nodes. This folds weight norm."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch.fx import GraphModule, Node
+
+from upfuse.pytorch.writer import Weight
+
+
+class WeightRecipe:
+    def __init__(self, weights: Mapping[str, Weight]) -> None:
+        # The placeholders whose tensors a call takes.
+        self.sources: list[Node] = []
+        graph = torch.fx.Graph()
+        copies: dict[Node, Node] = {}
+
+        def copy(node: Node) -> Node:
+            if node not in copies and node.op == "placeholder":
+                self.sources.append(node)
+                copies[node] = graph.placeholder(node.name)
+            elif node not in copies:
+                copies[node] = graph.node_copy(node, copy)
+            return copies[node]
+
+        graph.output([copy(source) if isinstance(source, Node) else source for source, _ in weights.values()])
+        self._evaluate = GraphModule({}, graph)
+        self._shapes = {name: weight.shape for name, weight in weights.items()}
+
+    def __call__(self, tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
+        with torch.no_grad():
+            values = zip(self._shapes.items(), self._evaluate(*tensors), strict=True)
+        return {
+            name: torch.full(shape, value) if isinstance(value, float) else value.detach().reshape(shape)
+            for (name, shape), value in values
+        }

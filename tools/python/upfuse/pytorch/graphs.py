@@ -1,0 +1,110 @@
+"""What the translator needs to know of an FX graph, whether torch.export or Dynamo made it."""
+
+import abc
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from upfuse._core import Error
+
+Size = Any  # An int or a torch.SymInt.
+
+
+class Unsupported(Error):
+    """No spec can say this."""
+
+
+def same_size(a: Size, b: Size) -> bool:
+    """Whether the sizes are equal at every run. Unlike ==, it adds no guard."""
+    return statically_known_true(a == b)
+
+
+def same_shape(a: Sequence[Size], b: Sequence[Size]) -> bool:
+    return len(a) == len(b) and all(map(same_size, a, b))
+
+
+def fixed(size: Size) -> int | None:
+    """The size, unless it may change from run to run."""
+    if isinstance(size, int):
+        return size
+    return int(size.node.expr) if size.node.expr.is_number else None
+
+
+def example(node: Node) -> Any:
+    """The node's result, as fake tensors."""
+    return node.meta.get("example_value", node.meta.get("val"))
+
+
+def op_name(call: Node) -> str:
+    """The ATen op without its overload, and without the underscore of an in-place form."""
+    if call.target is operator.getitem:
+        return "getitem"
+    if getattr(call.target, "namespace", None) != "aten":
+        return str(call.target)
+    return call.target.overloadpacket.__name__.removesuffix("_")
+
+
+def arguments_of(call: Node) -> dict[str, Any]:
+    """All arguments of an ATen call by name, defaults included."""
+    arguments = {}
+    for index, formal in enumerate(call.target._schema.arguments):
+        given = index < len(call.args)
+        arguments[formal.name] = call.args[index] if given else call.kwargs.get(formal.name, formal.default_value)
+    return arguments
+
+
+def is_in_place(call: Node) -> bool:
+    return call.target is not operator.getitem and call.target._schema.is_mutable and op_name(call) != "detach"
+
+
+def updates_statistics(call: Node) -> bool:
+    """The schemas of these norms do not admit that they write to their running statistics."""
+    switch = {"batch_norm": "training", "native_batch_norm": "training", "instance_norm": "use_input_stats"}
+    if op_name(call) not in switch:
+        return False
+    arguments = arguments_of(call)
+    return arguments[switch[op_name(call)]] and arguments["running_mean"] is not None
+
+
+def is_pure(call: Node) -> bool:
+    if call.target is operator.getitem:
+        return True
+    return getattr(call.target, "namespace", None) == "aten" and not is_in_place(call) and not updates_statistics(call)
+
+
+def is_repeatable(call: Node) -> bool:
+    if not is_pure(call) or "empty" in op_name(call):
+        return False
+    return torch.Tag.nondeterministic_seeded not in getattr(call.target, "tags", ())
+
+
+class Expansion(NamedTuple):
+    """A node as ATen calls from before PyTorch's dispatcher, which are the same for every device."""
+
+    calls: list[Node]
+    # The node of the outer graph for which each placeholder among the calls' arguments stands.
+    sources: dict[Node, Node]
+    result: Any
+
+
+class Graph(abc.ABC):
+    # Whether a spec may leave out writes to inputs and running statistics.
+    drops_side_effects: bool
+
+    @abc.abstractmethod
+    def expand(self, node: Node) -> Expansion: ...
+
+    @abc.abstractmethod
+    def is_constant(self, node: Node) -> bool:
+        """Whether the node depends on the module's weights alone."""
+
+    def is_param(self, node: Node) -> bool:
+        """Whether an operand is bound with the weights, and not passed at each run."""
+        return self.is_constant(node)
+
+    def checkpoint_names(self) -> dict[Node, str]:
+        return {}

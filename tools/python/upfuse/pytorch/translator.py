@@ -1,0 +1,155 @@
+"""Follows a graph node by node, and writes each into a spec."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from upfuse._core import Spec
+from upfuse.pytorch.calls import Call, materialise
+from upfuse.pytorch.graphs import (
+    Expansion,
+    Graph,
+    Unsupported,
+    arguments_of,
+    example,
+    fixed,
+    is_in_place,
+    op_name,
+    updates_statistics,
+)
+from upfuse.pytorch.ops import HANDLERS, Result, reshape
+from upfuse.pytorch.values import Value
+from upfuse.pytorch.writer import Weight, Writer, Written
+
+DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+
+def module_path(node: Node) -> str:
+    """The name of the innermost module that ran the node."""
+    stack = node.meta.get("nn_module_stack")
+    return next(reversed(stack.values()))[0] if stack and "val" in node.meta else ""
+
+
+class Translator:
+    """All results have the dtype and device of `like`. Nodes that were not added become inputs or params."""
+
+    def __init__(self, graph: Graph, like: torch.Tensor) -> None:
+        if like.dtype not in DTYPES:
+            raise Unsupported(f"a spec holds float32, float16 or bfloat16, not {like.dtype}")
+        self._graph, self._dtype, self._device = graph, like.dtype, like.device
+        self._writer = Writer(graph.checkpoint_names())
+        self._results: dict[Node, Result | Unsupported] = {}
+
+    def add(self, node: Node) -> None:
+        if node.target is operator.getitem and isinstance(example(node.args[0]), tuple | list):
+            self._results[node] = self._item(node.args[0], node.args[1])
+            return
+        expansion = self._graph.expand(node)
+        for call in expansion.calls:
+            if call.target is operator.getitem:
+                self._results[call] = self._item(*call.args)
+            elif isinstance(example(call), torch.Tensor | tuple | list):
+                self._results[call] = self._translate(call, expansion, module_path(node))
+        result = expansion.result
+        self._check_type(example(node))
+        if isinstance(result, tuple | list):
+            self._results[node] = tuple(self._part(part) for part in result)
+        elif result is not node:
+            self._results[node] = self.value_of(expansion.sources.get(result, result))
+
+    def value_of(self, node: Node) -> Value:
+        if node not in self._results:
+            self._results[node] = self._given(node)
+        value = self._results[node]
+        if isinstance(value, Unsupported):
+            raise value
+        if isinstance(value, tuple):
+            raise Unsupported("it takes several results as one")
+        if value.is_stale:
+            raise Unsupported("it reads a tensor that was changed in place through a view")
+        return value
+
+    def finish(self, name: str, outputs: Sequence[Value], layout: str) -> Written:
+        names: list[str] = []
+        for value in outputs:
+            names.append(materialise(self._writer, value))
+            if names[-1] in names[:-1] or names[-1] not in self._writer.ops:
+                names[-1] = self._writer.add_copy(names[-1])
+        written = self._writer.finish(name, names, self._dtype, layout)
+        Spec.from_string(written.yaml, name)
+        return written
+
+    def _item(self, node: Node, index: int) -> Value | Unsupported:
+        several = self._results.get(node)
+        if not isinstance(several, tuple):
+            raise Unsupported("it takes one of several results that upfuse did not compute")
+        return several[index]
+
+    def _part(self, node: Node) -> Value | Unsupported:
+        try:
+            return self.value_of(node)
+        except Unsupported as reason:
+            return reason
+
+    def _given(self, node: Node) -> Value:
+        tensor = example(node)
+        if not isinstance(tensor, torch.Tensor):
+            raise Unsupported(f"'{node.name}' is not a tensor")
+        if self._graph.is_param(node):
+            name = self._writer.add_param(Weight.of(node), node.name)
+        elif tensor.device == self._device:
+            name = self._writer.add_input(node)
+        else:
+            raise Unsupported(f"'{node.name}' is on {tensor.device}, not on {self._device}")
+        value = Value.plain(name, tensor.shape)
+        value.memory.is_given = True
+        return value
+
+    def _check_type(self, result: Any) -> None:
+        tensor = result[0] if isinstance(result, tuple | list) else result
+        if (tensor.dtype, tensor.device) != (self._dtype, self._device):
+            raise Unsupported(
+                f"its result is {tensor.dtype} on {tensor.device}, but the spec is {self._dtype} on {self._device}"
+            )
+
+    def _translate(self, node: Node, expansion: Expansion, path: str) -> Result:
+        name = op_name(node)
+        if name not in HANDLERS:
+            raise Unsupported("a spec has no such op")
+        # A reshape is read off its result, so its sizes may be any expression.
+        given = arguments_of(node)
+        arguments = dict(list(given.items())[:1]) if HANDLERS[name] is reshape else given
+        arguments = {key: self._resolve(argument, expansion) for key, argument in arguments.items()}
+        call = Call(name, arguments, example(node), self._graph, self._writer, self.value_of, path)
+        if updates_statistics(node) and not self._graph.drops_side_effects:
+            raise Unsupported("it updates running statistics")
+        result = HANDLERS[name](call)
+        if not is_in_place(node):
+            return result
+        if "out" in given or not isinstance(result, Value) or torch.Tag.inplace_view in node.target.tags:
+            raise Unsupported("a spec has no form for this way of writing in place")
+        target = call.input
+        if target.memory.is_given and (self._graph.is_constant(call.source) or not self._graph.drops_side_effects):
+            raise Unsupported("it changes a weight or an input in place")
+        target.overwrite(result)
+        return target
+
+    def _resolve(self, argument: Any, expansion: Expansion) -> Any:
+        """Turns nodes into numbers, or into the nodes under which their results are known."""
+        if isinstance(argument, tuple | list):
+            return [self._resolve(entry, expansion) for entry in argument]
+        if not isinstance(argument, Node):
+            return argument
+        value = example(argument)
+        if isinstance(value, torch.SymFloat) and value.node.hint is None:
+            raise Unsupported("one of its arguments depends on data")
+        if isinstance(value, torch.SymFloat | float):
+            return float(value)  # Adds a guard, so that another value compiles again.
+        if isinstance(value, torch.SymInt | int):
+            if (number := fixed(value)) is None:
+                raise Unsupported("one of its arguments depends on a size that may change")
+            return number
+        return expansion.sources.get(argument, argument)

@@ -1,0 +1,90 @@
+"""Tensors of a graph in terms of a spec's values.
+
+A spec has no reshape or permute. A value instead remembers how the graph views it, so that an op on the view can
+become an op on the axes behind it.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from upfuse.pytorch.graphs import Size, Unsupported, same_size
+
+
+@dataclass(eq=False)
+class Memory:
+    """Shared by tensors that may be views of each other."""
+
+    is_given: bool = False
+    writes: int = 0
+
+
+@dataclass(eq=False)
+class Value:
+    name: str
+    sizes: list[Size]
+    # For each axis of the graph's tensor, the axes of the spec's value that it merges.
+    axes: list[tuple[int, ...]]
+    memory: Memory = field(default_factory=Memory)
+    writes_seen: int = 0
+
+    @staticmethod
+    def plain(name: str, sizes: Sequence[Size]) -> "Value":
+        return Value(name, list(sizes), [(axis,) for axis in range(len(sizes))])
+
+    @property
+    def is_stale(self) -> bool:
+        return self.writes_seen != self.memory.writes
+
+    def renamed(self, name: str) -> "Value":
+        """A new tensor that is viewed in the same way."""
+        return Value(name, self.sizes, self.axes)
+
+    def overwrite(self, result: "Value") -> None:
+        self.memory.writes += 1
+        self.name, self.sizes, self.axes, self.writes_seen = result.name, result.sizes, result.axes, self.memory.writes
+
+    def long_axes(self, dim: int) -> tuple[int, ...]:
+        return tuple(axis for axis in self.axes[dim] if not same_size(self.sizes[axis], 1))
+
+    def axes_behind(self, dims: Sequence[int]) -> list[int]:
+        axes = [axis for dim in dims for axis in self.axes[dim]] if self.axes else []
+        if not axes:
+            raise Unsupported("it works along an axis that a view added")
+        return axes
+
+    def surplus_axes(self) -> list[int]:
+        """The axes of size 1 that the spec's value must lose to have the shape of the graph's tensor."""
+        kept: list[int] = []
+        for dim in range(len(self.axes)):
+            start = kept[-1] + 1 if kept else 0
+            following = range(start, len(self.sizes))
+            long = self.long_axes(dim)
+            match = long or tuple(axis for axis in following if same_size(self.sizes[axis], 1))[:1]
+            if len(match) != 1 or match[0] < start:
+                raise Unsupported("it needs a reshape or permute, which only softmax, norms and reductions can absorb")
+            kept.append(match[0])
+        return [axis for axis in range(len(self.sizes)) if axis not in kept]
+
+    def permuted(self, order: Sequence[int]) -> "Value":
+        return replace(self, axes=[self.axes[dim] for dim in order])
+
+    def reshaped(self, shape: Sequence[Size]) -> "Value":
+        pending = [axis for dim in range(len(self.axes)) for axis in self.long_axes(dim)]
+        spare = [axis for axis, size in enumerate(self.sizes) if same_size(size, 1)]
+        axes: list[tuple[int, ...]] = []
+        for size in shape:
+            merged: list[int] = []
+            while not same_size(math.prod(self.sizes[axis] for axis in merged), size):
+                if not pending:
+                    raise Unsupported("a spec cannot split an axis")
+                merged.append(pending.pop(0))
+            axes.append(tuple(merged) or ((spare.pop(0),) if spare else ()))
+        return replace(self, axes=axes)
+
+    def reduced(self, name: str, dims: Sequence[int], keepdim: bool) -> "Value":
+        """The result of a reduction that the spec does with keepdim."""
+        behind = self.axes_behind(dims)
+        gone = {dim % len(self.axes) for dim in dims}
+        sizes = [1 if axis in behind else size for axis, size in enumerate(self.sizes)]
+        return Value(name, sizes, [axes for dim, axes in enumerate(self.axes) if keepdim or dim not in gone])
