@@ -4,6 +4,9 @@
 #include <dlfcn.h>
 #include <llvm/ADT/ScopeExit.h>
 #include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/FileSystem.h>
+#include <llvm/Support/Path.h>
+#include <llvm/Support/Regex.h>
 #include <llvm/Support/SHA256.h>
 #include <nvrtc.h>
 
@@ -17,6 +20,7 @@ struct Nvrtc {
   SharedLibrary library{"NVRTC", "UPFUSE_NVRTC_LIBRARY", str("libnvrtc.so.", CUDA_VERSION / 1000), UPFUSE_NVRTC_DIR,
                         str("install the CUDA ", CUDA_VERSION / 1000, " toolkit")};
   UPFUSE_IMPORT(nvrtcVersion);
+  std::string version = checked_version();
   UPFUSE_IMPORT(nvrtcGetErrorString);
   UPFUSE_IMPORT(nvrtcCreateProgram);
   UPFUSE_IMPORT(nvrtcDestroyProgram);
@@ -28,12 +32,19 @@ struct Nvrtc {
   UPFUSE_IMPORT(nvrtcGetPTXSize);
   UPFUSE_IMPORT(nvrtcGetPTX);
 
-  int major = 0, minor = 0;
-
   Nvrtc() {
-    check(nvrtcVersion(&major, &minor));
     // NVRTC opens this by name, which outside a toolkit finds it only if it is already loaded.
-    dlopen(str(UPFUSE_NVRTC_DIR, "/libnvrtc-builtins.so.", major, ".", minor).c_str(), RTLD_NOW | RTLD_LOCAL);
+    dlopen(str(llvm::sys::path::parent_path(library.path()), "/libnvrtc-builtins.so.", version).c_str(),
+           RTLD_NOW | RTLD_LOCAL);
+  }
+
+  [[nodiscard]] std::string checked_version() const {
+    int major = 0;
+    int minor = 0;
+    nvrtcVersion(&major, &minor);
+    // It brought --minimal.
+    if (major * 100 + minor < 1204) library.refuse(str("is too old: it is ", major, ".", minor, ", not 12.4 or later"));
+    return str(major, ".", minor);
   }
 
   void check(nvrtcResult result) const {
@@ -46,10 +57,8 @@ const Nvrtc& nvrtc() {
   return instance;
 }
 
-// A cubin for the real architecture: an older driver would reject newer PTX.
-std::vector<std::string> options_for(const Target& target) {
-  return {"--gpu-architecture=" + target.name(), "--std=c++20", "--dopt=on", "-Xptxas=-O3", "-Xptxas=-v", "--minimal",
-          "--device-as-default-execution-space"};
+std::vector<std::string> common_options() {
+  return {"--std=c++20", "--dopt=on", "-Xptxas=-O3", "-Xptxas=-v", "--minimal", "--device-as-default-execution-space"};
 }
 
 template <class SizeOf, class Get>
@@ -68,6 +77,17 @@ std::string without_terminator(std::string text) {
 
 }  // namespace
 
+std::string CompiledKernel::registers() const {
+  const auto number = [&](const char* pattern) {
+    llvm::SmallVector<llvm::StringRef, 2> groups;
+    return llvm::Regex(pattern).match(log, &groups) ? groups[1].str() : "?";
+  };
+  return str(number("Used ([0-9]+) registers"), " registers a thread, ", number("([0-9]+) bytes spill stores"),
+             " bytes spilled");
+}
+
+std::string describe_nvrtc() { return str(nvrtc().version, ", ", nvrtc().library.path()); }
+
 CompiledKernel compile_kernel(const std::string& source, const Target& target) {
   const Nvrtc& api = nvrtc();
   std::vector<const char*> names;
@@ -81,7 +101,9 @@ CompiledKernel compile_kernel(const std::string& source, const Target& target) {
                                    names.data()));
   const auto destroy = llvm::make_scope_exit([&] { api.nvrtcDestroyProgram(&program); });
 
-  const std::vector<std::string> options = options_for(target);
+  std::vector<std::string> options = common_options();
+  // A cubin for the real architecture: an older driver would reject newer PTX.
+  options.push_back("--gpu-architecture=" + target.name());
   std::vector<const char*> arguments;
   arguments.reserve(options.size());
   for (const std::string& option : options) arguments.push_back(option.c_str());
@@ -98,13 +120,22 @@ std::string hash_text(std::string_view text) {
   return llvm::toHex(llvm::SHA256::hash(llvm::arrayRefFromStringRef(text)), true);
 }
 
+Toolchain Toolchain::current() {
+  // NVRTC's version leaves out its patch level, for which the size of its file stands.
+  uint64_t bytes = 0;
+  static_cast<void>(llvm::sys::fs::file_size(nvrtc().library.path(), bytes));
+  return {str(nvrtc().version, " of ", bytes, " bytes"), common_options(), device_headers()};
+}
+
+std::string Toolchain::hash() const {
+  std::string text = str("NVRTC ", version, "\n", join(options, " "), "\n");
+  for (const Header& header : headers) text += str(header.name, "\n", header.text);
+  return hash_text(text);
+}
+
 std::string compilation_key(const std::string& source, const Target& target) {
-  static const std::string environment = [] {
-    std::string text = str("NVRTC ", nvrtc().major, ".", nvrtc().minor, "\n");
-    for (const Header& header : device_headers()) text += str(header.name, "\n", header.text);
-    return hash_text(text);
-  }();
-  return hash_text(str(environment, "\n", join(options_for(target), " "), "\n", source));
+  static const std::string toolchain = Toolchain::current().hash();
+  return hash_text(str(toolchain, "\n", target.name(), "\n", source));
 }
 
 }  // namespace upfuse::compiler

@@ -1,6 +1,9 @@
 #include "ir/size.h"
 
+#include <llvm/ADT/StringExtras.h>
+
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "ir/text.h"
@@ -75,6 +78,50 @@ std::string Size::text(std::span<const std::string> names) const {
   }
   if (parts.empty()) return str(constant_);
   return join(parts, " + ") + (constant_ == 0 ? "" : str(constant_ < 0 ? " - " : " + ", std::abs(constant_)));
+}
+
+std::string Size::postfix() const {
+  std::string text = str(constant_);
+  for (const Term& term : terms_) {
+    const Atom& atom = *term.atom;
+    const char* word = atom.kind == Atom::Product    ? "*"
+                       : atom.kind == Atom::Quotient ? "/"
+                       : atom.kind == Atom::Min      ? "min"
+                                                     : "max";
+    text += atom.kind == Atom::Dim ? str(" dim", atom.a.hint())
+                                   : str(" ", atom.a.postfix(), " ", atom.b.postfix(), " ", word);
+    text += term.coefficient == 1 ? " +" : str(" ", term.coefficient, " * +");
+  }
+  return text;
+}
+
+std::optional<Size> Size::from_postfix(std::string_view text, std::span<const int64_t> hints) {
+  constexpr double kLargest = 0x1p60;
+  std::vector<Size> stack;
+  const auto magnitude = [](const Size& size) { return std::abs(static_cast<double>(size.hint())); };
+  for (llvm::StringRef word : llvm::split(text, ' ')) {
+    const bool is_dim = word.consume_front("dim");
+    if (int64_t number = 0; !word.getAsInteger(10, number)) {
+      if (is_dim && (number < 0 || number >= std::ssize(hints))) return {};
+      stack.push_back(is_dim ? dim(static_cast<int>(number), hints[number]) : number);
+    } else {
+      if (is_dim || stack.size() < 2) return {};
+      const Size b = stack.back();
+      stack.pop_back();
+      Size& a = stack.back();
+      if (word == "+" || word == "min" || word == "max") {
+        a = word == "+" ? a + b : word == "min" ? min(a, b) : max(a, b);
+      } else if (word == "*" && magnitude(a) * magnitude(b) < kLargest) {
+        a = a * b;
+      } else if (word == "/" && b.is_fixed() && b.hint() > 0) {
+        a = floor_div(a, b.hint());
+      } else {
+        return {};
+      }
+    }
+    if (magnitude(stack.back()) > kLargest) return {};
+  }
+  return stack.size() == 1 ? std::optional(stack[0]) : std::nullopt;
 }
 
 bool operator==(const Size& a, const Size& b) {

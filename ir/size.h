@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -32,6 +33,10 @@ class Size {
   [[nodiscard]] bool is_multiple_of(int64_t divisor) const;
   /// A C++ expression in `dim0`, `dim1`, ..., or in `names` when given.
   [[nodiscard]] std::string text(std::span<const std::string> names = {}) const;
+  /// For storing: "3 dim0 2 * +".
+  [[nodiscard]] std::string postfix() const;
+  /// Empty if `text` is no such formula of dims with these hints.
+  static std::optional<Size> from_postfix(std::string_view text, std::span<const int64_t> hints);
 
   /// True when equal for all dims.
   friend bool operator==(const Size& a, const Size& b);

@@ -8,7 +8,8 @@ set_source_files_properties(files/safetensors_header.cpp PROPERTIES COMPILE_OPTI
 # The library that users link. It exports the public API alone: a host such as Triton brings its own LLVM.
 add_library(upfuse SHARED $<TARGET_OBJECTS:upfuse_ir> $<TARGET_OBJECTS:upfuse_compiler> $<TARGET_OBJECTS:upfuse_runtime>)
 add_library(upfuse::upfuse ALIAS upfuse)
-target_include_directories(upfuse PUBLIC include ${PROJECT_SOURCE_DIR}/ir/include)
+target_include_directories(upfuse PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+                                         $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/ir/include>)
 target_compile_features(upfuse PUBLIC cxx_std_20)
 target_link_libraries(upfuse PRIVATE upfuse_llvm ${YAML_CPP_SHARED_LIBRARY})
 target_link_options(upfuse PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

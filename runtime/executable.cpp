@@ -5,7 +5,6 @@
 #include <bit>
 
 #include "ir/text.h"
-#include "runtime/cache/kernel_cache.h"
 #include "runtime/gpu/cudnn_convolution.h"
 
 namespace upfuse::runtime {
@@ -16,9 +15,9 @@ using compiler::Kernel;
 
 constexpr size_t kMaxGeometriesKept = 4096;
 
-Executable::Executable(const Context& context, const ir::Spec& spec, std::shared_ptr<const compiler::Plan> plan)
+Executable::Executable(const Context& context, const ir::Spec& spec, std::shared_ptr<const compiler::Plan> plan,
+                       const std::vector<Cubin>& cubins)
     : context_(context), spec_(spec), plan_(std::move(plan)) {
-  const std::vector<Cubin> cubins = cubins_of(*plan_);
   const Context::Scope scope(context_);
   // Filled here first, so that a failure frees them while the context is current.
   std::vector<LoadedStep> steps(plan_->steps.size());
@@ -115,7 +114,9 @@ void Executable::launch_step(size_t index, const Arguments& arguments, CUstream 
                                   kernel->shared_bytes, stream, &parameter, nullptr),
           "launching a kernel");
   } else {
-    steps_[index].convolution->run(geometry.dims, words.data(), arguments.workspace + geometry.temporary_bytes, stream);
+    const std::span scratch =
+        std::span(arguments.workspace, geometry.workspace_bytes).subspan(geometry.temporary_bytes);
+    steps_[index].convolution->run(geometry.dims, words.data(), scratch, stream);
   }
   if (arguments.launching != nullptr) *arguments.launching += Clock::now() - start;
 }

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <mutex>
 
+#include "runtime/cache/kernel_cache.h"
 #include "runtime/geometry.h"
 #include "runtime/gpu/driver.h"
 
@@ -25,7 +26,10 @@ struct Arguments {
 /// A plan loaded on a GPU, with the memory for its constants.
 class Executable {
  public:
-  Executable(const Context& context, const ir::Spec& spec, std::shared_ptr<const compiler::Plan> plan);
+  Executable(const Context& context, const ir::Spec& spec, const std::shared_ptr<const compiler::Plan>& plan)
+      : Executable(context, spec, plan, cubins_of(*plan)) {}
+  Executable(const Context& context, const ir::Spec& spec, std::shared_ptr<const compiler::Plan> plan,
+             const std::vector<Cubin>& cubins);
   Executable(const Executable&) = delete;
   Executable& operator=(const Executable&) = delete;
   ~Executable();

@@ -16,9 +16,6 @@ struct Geometry {
   size_t temporary_bytes = 0, workspace_bytes = 0;
 };
 
-/// Throws an Error if `dims` do not fit the spec.
-void check_sizes(const ir::Spec& spec, const Ints& dims);
-
 /// Throws an Error if `dims` do not fit the spec or its kernels. It leaves cuDNN's scratch memory out.
 Geometry geometry_of(const ir::Spec& spec, const compiler::Plan& plan, const Ints& dims);
 

@@ -11,6 +11,7 @@
 #include "ir/reference/agreement.h"
 #include "ir/reference/reference.h"
 #include "ir/text.h"
+#include "runtime/bundle/stored_plan.h"
 #include "runtime/cache/disk_cache.h"
 #include "runtime/cache/kernel_cache.h"
 #include "runtime/gpu/cudnn_api.h"
@@ -48,9 +49,9 @@ bool uses_cudnn(const Plan& plan) {
 }
 
 /// The untuned plan stands for the spec, and its kernels' keys for this version of the compiler.
-std::string tuning_key(const Context& context, const Plan& untuned, const PlanOptions& options) {
-  std::string text = str("tuning on ", context.card(), " ", static_cast<int>(options.route), " ", options.schedule,
-                         "\n", describe(untuned.graph), describe(untuned));
+std::string tuning_key(const std::string& card, const Plan& untuned, const PlanOptions& options) {
+  std::string text = str("tuning on ", card, " ", static_cast<int>(options.route), " ", options.schedule, "\n",
+                         describe(untuned.graph), describe(untuned));
   for (const compiler::Step& step : untuned.steps) {
     if (const auto* kernel = std::get_if<compiler::Kernel>(&step.work))
       text += compilation_key(kernel->source, untuned.target);
@@ -72,6 +73,19 @@ Picks from_text(llvm::StringRef text) {
   }
   return picks;
 }
+
+/// Tuning as the cache keeps it for a whole architecture, where a machine without that card finds it.
+struct Tuning {
+  std::string card;
+  compiler::Target target;
+  std::string picks;
+
+  void transfer(Archive& io) {
+    io("card", card);
+    io("target", target);
+    io("picks", picks);
+  }
+};
 
 /// Improves one choice of the plan at a time, timing the whole pipeline.
 class Tuner {
@@ -214,11 +228,11 @@ std::vector<std::string> shortlist(const std::vector<Choice::Candidate>& candida
   return schedules;
 }
 
-std::unique_ptr<Executable> compile(const Context& context, const ir::Spec& spec, const Options& options) {
+Planned plan_for_card(const Context& context, const ir::Spec& spec, const Options& options) {
   const compiler::Target target = context.target();
   PlanOptions planning = plan_options(options);
   std::shared_ptr<const Plan> plan = plan_with(spec, target, planning, {});
-  const std::string key = tuning_key(context, *plan, planning);
+  const std::string key = tuning_key(context.card(), *plan, planning);
   std::optional<std::string> picks = read_cache(key);
   // cuDNN is opened only where it matters: it is large.
   const bool wants_cudnn =
@@ -226,14 +240,33 @@ std::unique_ptr<Executable> compile(const Context& context, const ir::Spec& spec
   if (options.backend == Backend::Auto && wants_cudnn && !has_cudnn()) {
     Options without = options;
     without.backend = Backend::Fused;
-    return compile(context, spec, without);
+    return plan_for_card(context, spec, without);
   }
   if (options.tune && !picks) {
     picks = to_text(Tuner(context, spec, planning, options.progress).run(plan));
     write_cache(key, *picks);
+    Archive archive;
+    Tuning{context.card(), target, *picks}.transfer(archive);
+    const compiler::Target typical = compiler::Target::typical(target.architecture);
+    write_cache(tuning_key(typical.name(), *plan_with(spec, typical, planning, {}), planning), archive.bytes());
   }
   if (picks && !picks->empty()) plan = plan_with(spec, target, planning, from_text(*picks));
-  return std::make_unique<Executable>(context, spec, plan);
+  return {plan, picks ? context.card() : ""};
+}
+
+Planned plan_for_architecture(const compiler::Target& typical, const ir::Spec& spec, const Options& options) {
+  const PlanOptions planning = plan_options(options);
+  const std::shared_ptr<const Plan> untuned = plan_with(spec, typical, planning, {});
+  const std::optional<std::string> bytes = read_cache(tuning_key(typical.name(), *untuned, planning));
+  if (!bytes) return {untuned};
+  Archive archive(*bytes);
+  Tuning tuning;
+  tuning.transfer(archive);
+  return {plan_with(spec, tuning.target, planning, from_text(tuning.picks)), tuning.card};
+}
+
+std::unique_ptr<Executable> compile(const Context& context, const ir::Spec& spec, const Options& options) {
+  return std::make_unique<Executable>(context, spec, plan_for_card(context, spec, options).plan);
 }
 
 }  // namespace upfuse::runtime

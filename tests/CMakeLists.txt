@@ -36,3 +36,17 @@ foreach(source IN LISTS sources)
     endif()
   endforeach()
 endforeach()
+
+cmake_path(GET CUDA_INCLUDE_DIR PARENT_PATH cuda_root)
+foreach(way find_package fetch_content)
+  add_test(NAME ${way} COMMAND ${CMAKE_COMMAND} -DWAY=${way} -DSOURCE=${PROJECT_SOURCE_DIR} -DBUILD=${PROJECT_BINARY_DIR}
+           -DGENERATOR=${CMAKE_GENERATOR} -DCOMPILER=${CMAKE_CXX_COMPILER} -DFLAGS=${CMAKE_CXX_FLAGS} -DLLVM_CONFIG=${LLVM_CONFIG}
+           -DCUDA_ROOT=${cuda_root} -DCUDNN_INCLUDE_DIR=${CUDNN_INCLUDE_DIR} -DCUDNN_LIBRARY=${CUDNN_LIBRARY}
+           -P ${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake)
+endforeach()
+find_program(GIT git)
+set_tests_properties(find_package PROPERTIES DISABLED $<NOT:$<BOOL:${UPFUSE_INSTALL}>>)
+set_tests_properties(fetch_content PROPERTIES DISABLED $<NOT:$<BOOL:${GIT}>>)
+
+find_program(NVCC nvcc HINTS ${cuda_root}/bin)
+set_tests_properties(nvcc PROPERTIES DISABLED $<NOT:$<BOOL:${NVCC}>> ENVIRONMENT NVCC=${NVCC})

@@ -1,6 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(upfuse_cli ${sources})
-set_target_properties(upfuse_cli PROPERTIES OUTPUT_NAME upfuse)
+add_executable(upfuse::cli ALIAS upfuse_cli)
+set_target_properties(upfuse_cli PROPERTIES OUTPUT_NAME upfuse EXPORT_NAME cli)
 target_compile_definitions(upfuse_cli PRIVATE UPFUSE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(upfuse_cli PRIVATE upfuse_runtime)
 # Clang cannot read LLVM 14's JSON.h as C++20.

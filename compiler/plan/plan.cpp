@@ -16,6 +16,22 @@ std::string describe(const Plan& plan, const Buffer& buffer) {
   return str(text, buffer.role == Buffer::Temporary ? str(", at ", buffer.offset, " in the workspace") : "", "\n");
 }
 
+std::string count_text(double count) {
+  if (count < 1e6) return fixed_text(count, 0);
+  return count < 1e9 ? fixed_text(count / 1e6, 1) + " M" : fixed_text(count / 1e9, 3) + " G";
+}
+
+/// For a step that refused no node.
+std::string why_it_ends(const Plan& plan, const Step& step) {
+  if (!std::holds_alternative<Kernel>(step.work)) return "stops here: cuDNN runs the convolution alone";
+  for (auto later = &step + 1; later != plan.steps.data() + plan.steps.size(); ++later) {
+    if (std::find_first_of(later->buffers.begin(), later->buffers.end(), step.writes.begin(), step.writes.end()) !=
+        later->buffers.end())
+      return str("stops here: step ", later - plan.steps.data(), " reads the result from memory");
+  }
+  return "stops here: the result is an output";
+}
+
 std::string describe(const Plan& plan, const Step& step) {
   std::vector<std::string> reads;
   std::vector<std::string> writes;
@@ -25,12 +41,15 @@ std::string describe(const Plan& plan, const Step& step) {
   const auto* kernel = std::get_if<Kernel>(&step.work);
   std::string text = str(step.title(), "\n  reads ", join(reads), "; writes ", join(writes), "\n  moves ",
                          bytes_text(plan.bytes_of(step.buffers)));
-  if (step.multiplies > 0) text += str(", ", fixed_text(step.multiplies / 1e9, 3), " G multiplies");
+  if (step.multiplies > 0) text += str(", ", count_text(step.multiplies), " multiplies");
   if (kernel != nullptr) {
     text += str("\n  ", kernel->blocks, " blocks of ", kernel->threads, " threads, ",
                 bytes_text(static_cast<double>(kernel->shared_bytes)), " of shared memory");
   }
   for (const std::string& note : step.notes) text += "\n  " + note;
+  if (std::none_of(step.notes.begin(), step.notes.end(),
+                   [](const std::string& note) { return note.starts_with("stops "); }))
+    text += "\n  " + why_it_ends(plan, step);
   return text + "\n";
 }
 

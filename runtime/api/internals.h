@@ -1,11 +1,12 @@
 #pragma once
 
 #include "ir/spec/spec.h"
-#include "upfuse/spec.h"
+#include "upfuse/bundle.h"
 
 namespace upfuse {
 
 const ir::Spec& internals(const Spec& spec);
+const std::vector<runtime::StoredPlan>& internals(const Bundle& bundle);
 
 size_t index_of_dim(const ir::Spec& spec, const std::string& name);
 /// The dims in the spec's order, checked against its constraints.

@@ -2,17 +2,34 @@
 
 #include "ir/text.h"
 #include "runtime/api/internals.h"
+#include "runtime/bundle/stored_plan.h"
 #include "runtime/launcher.h"
 #include "runtime/testbed.h"
 #include "runtime/tuner.h"
 #include "upfuse/checkpoint.h"
 
 namespace upfuse {
+namespace {
+
+std::unique_ptr<runtime::Executable> load(const runtime::Context& context, const Bundle& bundle) {
+  const compiler::Target card = context.target();
+  std::vector<std::string> held;
+  for (const runtime::StoredPlan& stored : internals(bundle)) {
+    if (stored.plan->target.architecture == card.architecture)
+      return std::make_unique<runtime::Executable>(context, internals(bundle.spec()), stored.plan, stored.cubins);
+    held.push_back(str("sm_", stored.plan->target.architecture));
+  }
+  fail("the bundle is for ", join(held), ", but this ", context.card(), " is sm_", card.architecture,
+       "; build it with --arch sm_", card.architecture);
+}
+
+}  // namespace
 
 struct Pipeline::State {
   Spec spec;
   std::unique_ptr<runtime::Executable> executable;
   runtime::Launcher launcher{*executable};
+  bool is_from_bundle = false;
 
   State(Spec source, std::unique_ptr<runtime::Executable> loaded, const Options& options)
       : spec(std::move(source)), executable(std::move(loaded)) {
@@ -25,12 +42,21 @@ Pipeline::Pipeline(const Spec& spec, const Options& options)
     : state_(std::make_unique<State>(spec, compile(runtime::Context(options.device), internals(spec), options),
                                      options)) {}
 
+Pipeline::Pipeline(const Bundle& bundle, const Options& options)
+    : state_(std::make_unique<State>(bundle.spec(), load(runtime::Context(options.device), bundle), options)) {
+  state_->is_from_bundle = true;
+}
+
 Pipeline::Pipeline(Pipeline&& other) noexcept = default;
 Pipeline& Pipeline::operator=(Pipeline&& other) noexcept = default;
 Pipeline::~Pipeline() = default;
 
 const Spec& Pipeline::spec() const { return state_->spec; }
-Program Pipeline::program() const { return Program(state_->executable->plan()); }
+
+Program Pipeline::program() const {
+  if (state_->is_from_bundle) fail("a pipeline from a bundle has no sources; see Bundle::plan()");
+  return Program(state_->executable->plan());
+}
 
 size_t Pipeline::workspace_bytes(const Dims& dims) const {
   return state_->executable->geometry(ordered_dims(internals(spec()), dims))->workspace_bytes;

@@ -1,6 +1,8 @@
 #include "upfuse/program.h"
 
 #include "compiler/nvrtc.h"
+#include "compiler/plan/drawing.h"
+#include "ir/parallel.h"
 #include "ir/text.h"
 #include "runtime/api/internals.h"
 #include "runtime/cache/kernel_cache.h"
@@ -28,9 +30,29 @@ Program::Program(const Spec& spec, const Options& options, const std::string& ar
 
 std::string Program::ir() const { return describe(plan_->graph); }
 std::string Program::plan() const { return describe(*plan_); }
+std::string Program::dot() const { return draw(*plan_); }
+
+std::string Program::explain() const {
+  compiler::Plan plan = *plan_;
+  parallel_for(std::ssize(plan.steps), 1, [&](int64_t begin, int64_t end) {
+    for (compiler::Step& step : std::span(plan.steps).subspan(begin, end - begin)) {
+      if (const auto* kernel = std::get_if<compiler::Kernel>(&step.work))
+        step.notes.insert(step.notes.begin(), runtime::registers_of(kernel->source, plan.target));
+    }
+  });
+  return describe(plan);
+}
 
 std::vector<SourceFile> Program::sources() const {
-  return files_of(*plan_, ".cu", [](size_t, const compiler::Kernel& kernel) { return kernel.source; });
+  std::vector<SourceFile> files =
+      files_of(*plan_, ".cu", [](size_t, const compiler::Kernel& kernel) { return kernel.source; });
+  // -arch would also ask for PTX of the plain architecture, which lacks wgmma.
+  const std::string number = plan_->target.name().substr(3);
+  for (SourceFile& file : files) {
+    file.text.insert(file.text.find('\n') + 1, str("// Compile with: nvcc -std=c++20 -gencode arch=compute_", number,
+                                                   ",code=sm_", number, " -c ", file.name, "\n"));
+  }
+  return files;
 }
 
 std::vector<SourceFile> Program::ptx() const {

@@ -2,11 +2,11 @@
 
 #include "ir/reference/agreement.h"
 #include "ir/reference/reference.h"
+#include "ir/spec/limits.h"
 #include "ir/spec/reader.h"
 #include "ir/text.h"
 #include "runtime/api/internals.h"
 #include "runtime/files/file_io.h"
-#include "runtime/geometry.h"
 
 namespace upfuse {
 
@@ -21,7 +21,7 @@ size_t index_of_dim(const ir::Spec& spec, const std::string& name) {
 Ints ordered_dims(const ir::Spec& spec, const Dims& dims) {
   Ints sizes = spec.dim_hints;
   for (const auto& [name, size] : dims) sizes[index_of_dim(spec, name)] = size;
-  runtime::check_sizes(spec, sizes);
+  spec.check_dims(sizes);
   return sizes;
 }
 
@@ -34,10 +34,10 @@ Verification compare(const ir::Spec& spec, const Tensors& outputs, const Tensors
   return result;
 }
 
-Spec Spec::from_file(const std::string& path) { return from_string(read_file(path)->getBuffer().str(), path); }
+Spec Spec::from_file(const std::string& path) { return from_string(read_start(path, ir::kMaxSpecBytes + 1), path); }
 
 Spec Spec::from_string(const std::string& yaml, const std::string& origin) {
-  return Spec(std::make_shared<const ir::Spec>(ir::read_spec(yaml, origin)));
+  return Spec(std::make_shared<const ir::Spec>(ir::read_spec(yaml, origin)), yaml);
 }
 
 const std::string& Spec::name() const { return spec_->name; }

@@ -40,6 +40,16 @@ Cubin cubin_of(const std::string& source, const compiler::Target& target) {
   return in_memory[key] = std::make_shared<const std::string>(std::move(*cubin));
 }
 
+std::string registers_of(const std::string& source, const compiler::Target& target) {
+  const std::string key = compiler::compilation_key(source, target);
+  if (const std::optional<std::string> known = read_cache(key + "-registers")) return *known;
+  const compiler::CompiledKernel kernel = compiler::compile_kernel(source, target);
+  ++compilations;
+  write_cache(key, kernel.cubin);
+  write_cache(key + "-registers", kernel.registers());
+  return kernel.registers();
+}
+
 std::vector<Cubin> cubins_of(const compiler::Plan& plan) {
   std::vector<Cubin> cubins(plan.steps.size());
   parallel_for(std::ssize(cubins), 1, [&](int64_t begin, int64_t end) {

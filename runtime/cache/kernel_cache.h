@@ -11,6 +11,9 @@ using Cubin = std::shared_ptr<const std::string>;
 /// From memory, else from disk, else from NVRTC.
 Cubin cubin_of(const std::string& source, const compiler::Target& target);
 
+/// The registers and spills of a thread, in words. From disk, else from NVRTC.
+std::string registers_of(const std::string& source, const compiler::Target& target);
+
 /// One for each step, compiled side by side; null for cuDNN's steps.
 std::vector<Cubin> cubins_of(const compiler::Plan& plan);
 

@@ -1,12 +1,25 @@
 #include "runtime/gpu/cudnn_api.h"
 
+#include <atomic>
+#include <cstdlib>
+
 #include "ir/text.h"
 
 namespace upfuse::runtime {
+namespace {
+
+std::atomic<bool> is_exiting = false;
+
+}  // namespace
 
 const Cudnn& cudnn() {
   // Never destroyed, like the driver.
-  static const Cudnn* const instance = new Cudnn;
+  static const Cudnn* const instance = [] {
+    auto api = std::make_unique<const Cudnn>();
+    if (const size_t version = api->cudnnGetVersion(); version < 90000)
+      api->library.refuse(str("is too old: it is version ", version));
+    return api.release();
+  }();
   return *instance;
 }
 
@@ -22,8 +35,16 @@ void check(cudnnStatus_t status, const char* action) {
   if (status != CUDNN_STATUS_SUCCESS) fail("cuDNN failed while ", action, ": ", cudnn().cudnnGetErrorString(status));
 }
 
+void stop_destroying_at_exit() {
+  std::atexit([] { is_exiting = true; });
+}
+
+cudnnStatus_t destroy_handle(cudnnHandle_t handle) {
+  return is_exiting ? CUDNN_STATUS_SUCCESS : cudnn().cudnnDestroy(handle);
+}
+
 Descriptor::State::~State() {
-  if (handle != nullptr) cudnn().cudnnBackendDestroyDescriptor(handle);
+  if (handle != nullptr && !is_exiting) cudnn().cudnnBackendDestroyDescriptor(handle);
 }
 
 Descriptor::Descriptor(cudnnBackendDescriptorType_t type) : state_(std::make_shared<State>()) {

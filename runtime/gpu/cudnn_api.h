@@ -33,6 +33,11 @@ const Cudnn& cudnn();
 bool has_cudnn();
 void check(cudnnStatus_t status, const char* action);
 
+/// From when the process's exit reaches this call, cuDNN's objects are left alone. cuDNN destroys its own statics then,
+/// and a pipeline in a static object that was made before them would be destroyed after them.
+void stop_destroying_at_exit();
+cudnnStatus_t destroy_handle(cudnnHandle_t handle);
+
 /// A backend descriptor. It keeps those that it was given alive.
 class Descriptor {
  public:

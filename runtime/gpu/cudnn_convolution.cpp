@@ -1,8 +1,10 @@
 #include "runtime/gpu/cudnn_convolution.h"
 
+#include <llvm/ADT/ScopeExit.h>
 #include <llvm/ADT/StringRef.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "compiler/nvrtc.h"
@@ -57,7 +59,7 @@ bool is_usable(const Descriptor& configuration, bool allows_tensor_cores) {
 
 CudnnConvolution::CudnnConvolution(const Context& context, const compiler::Plan& plan, const compiler::Step& step,
                                    const Ints& dims)
-    : call_(std::get<compiler::CudnnCall>(step.work)), handle_(nullptr, cudnn().cudnnDestroy) {
+    : call_(std::get<compiler::CudnnCall>(step.work)), tuned_dims_(dims), handle_(nullptr, destroy_handle) {
   cudnnHandle_t handle = nullptr;
   check(cudnn().cudnnCreate(&handle), "starting");
   handle_.reset(handle);
@@ -80,6 +82,8 @@ CudnnConvolution::CudnnConvolution(const Context& context, const compiler::Plan&
     engines_.emplace(dims, *engine);
   }
   engine_for(dims);
+  static std::once_flag started;
+  std::call_once(started, stop_destroying_at_exit);
 }
 
 Descriptor CudnnConvolution::describe(const Ints& dims) const {
@@ -163,8 +167,8 @@ std::optional<size_t> CudnnConvolution::fastest(const Context& context,
     try {
       const DeviceMemory workspace(context, engine->workspace_bytes);
       const auto work = [&](CUstream stream) { execute(*engine, tensors.data(), workspace.data(), stream); };
-      double ms = stopwatch.median_ms(work, 1);
-      if (ms < 1.3 * least) ms = stopwatch.median_ms(work, 5);
+      double ms = stopwatch.median_ms(work, 1, /*as_graph=*/false);
+      if (ms < 1.3 * least) ms = stopwatch.median_ms(work, 5, /*as_graph=*/false);
       if (ms < least) best = i;
       least = std::min(least, ms);
       ++timed;
@@ -178,7 +182,9 @@ std::optional<size_t> CudnnConvolution::fastest(const Context& context,
 
 const CudnnConvolution::Engine& CudnnConvolution::engine_for(const Ints& dims) {
   if (engines_.contains(dims)) return engines_.at(dims);
-  if (engines_.size() >= kMaxSizesKept) engines_.clear();
+  // The timed engine stays: the heuristics might replace it by one that needs more workspace.
+  if (engines_.size() >= kMaxSizesKept)
+    std::erase_if(engines_, [&](const auto& entry) { return entry.first != tuned_dims_; });
   for (const Descriptor& configuration : configurations(dims)) {
     if (const std::optional<Engine> engine = build(configuration)) return engines_.emplace(dims, *engine).first->second;
   }
@@ -192,19 +198,33 @@ size_t CudnnConvolution::workspace_bytes(const Ints& dims) {
   return engine_for(dims).workspace_bytes;
 }
 
-void CudnnConvolution::run(const Ints& dims, void* const* tensors, void* workspace, CUstream stream) {
+void CudnnConvolution::run(const Ints& dims, void* const* tensors, std::span<char> workspace, CUstream stream) {
   const std::lock_guard lock(mutex_);
-  execute(engine_for(dims), tensors, workspace, stream);
+  const Engine& engine = engine_for(dims);
+  ensure(engine.workspace_bytes <= workspace.size(), "cuDNN's workspace has grown");
+  execute(engine, tensors, workspace.data(), stream);
+  // Its first run makes more statics.
+  static std::once_flag ran;
+  std::call_once(ran, stop_destroying_at_exit);
 }
 
 void CudnnConvolution::execute(const Engine& engine, void* const* tensors, void* workspace, CUstream stream) const {
-  Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
-  pack.set_array(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, 3, tensors)
-      .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, Ints{0, 1, 2})
-      .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace)
-      .finalize("taking the tensors");
-  check(cudnn().cudnnSetStream(handle_.get(), stream), "taking the stream");
-  check(cudnn().cudnnBackendExecute(handle_.get(), engine.plan.get(), pack.get()), "running a convolution");
+  // Not a Descriptor, which would allocate.
+  constexpr const char* kTaking = "taking the tensors";
+  constexpr std::array<int64_t, 3> kIds{0, 1, 2};
+  const Cudnn& api = cudnn();
+  cudnnBackendDescriptor_t pack = nullptr;
+  check(api.cudnnBackendCreateDescriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, &pack), kTaking);
+  const auto destroy = llvm::make_scope_exit([&] { api.cudnnBackendDestroyDescriptor(pack); });
+  check(api.cudnnBackendSetAttribute(pack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, 3, tensors),
+        kTaking);
+  check(api.cudnnBackendSetAttribute(pack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, 3, kIds.data()),
+        kTaking);
+  check(api.cudnnBackendSetAttribute(pack, CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, 1, &workspace),
+        kTaking);
+  check(api.cudnnBackendFinalize(pack), kTaking);
+  check(api.cudnnSetStream(handle_.get(), stream), "taking the stream");
+  check(api.cudnnBackendExecute(handle_.get(), engine.plan.get(), pack), "running a convolution");
 }
 
 }  // namespace upfuse::runtime

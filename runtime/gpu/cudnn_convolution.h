@@ -17,7 +17,7 @@ class CudnnConvolution {
 
   size_t workspace_bytes(const Ints& dims);
   /// `tensors` are the input, the weights and the output.
-  void run(const Ints& dims, void* const* tensors, void* workspace, CUstream stream);
+  void run(const Ints& dims, void* const* tensors, std::span<char> workspace, CUstream stream);
 
  private:
   struct Engine {
@@ -34,6 +34,7 @@ class CudnnConvolution {
   void execute(const Engine& engine, void* const* tensors, void* workspace, CUstream stream) const;
 
   compiler::CudnnCall call_;
+  Ints tuned_dims_;
   std::vector<compiler::Buffer> buffers_;
   std::unique_ptr<cudnnContext, cudnnStatus_t (*)(cudnnHandle_t)> handle_;
   /// A handle has one stream at a time.

@@ -33,13 +33,13 @@ const Driver& driver() {
   // Never destroyed, so that a pipeline in a static object can still free its memory.
   static const Driver* const instance = [] {
     auto api = std::make_unique<const Driver>();
-    if (const CUresult result = api->cuInit(0)) fail("the NVIDIA driver does not start: ", error_text(*api, result));
     int version = 0;
     api->cuDriverGetVersion(&version);
-    if (version / 1000 < CUDA_VERSION / 1000) {
-      fail("the NVIDIA driver is for CUDA ", version / 1000, ", and this build needs ", CUDA_VERSION / 1000,
-           "; update the driver");
-    }
+    if (version > 0 && version / 1000 < CUDA_VERSION / 1000)
+      api->library.refuse(
+          str("is too old: it is for CUDA ", version / 1000, ", and this build needs ", CUDA_VERSION / 1000));
+    if (const CUresult result = api->cuInit(0))
+      fail("the NVIDIA driver does not start: ", error_text(*api, result), "; see nvidia-smi and CUDA_VISIBLE_DEVICES");
     return api.release();
   }();
   return *instance;

@@ -42,13 +42,13 @@ Owned<CUgraphExec> capture(const std::function<void(CUstream)>& work) {
 
 Stopwatch::Stopwatch(const Context& context) : context_(context), flush_(context, kFlushBytes) {}
 
-double Stopwatch::median_ms(const std::function<void(CUstream)>& work, int repeats) const {
+double Stopwatch::median_ms(const std::function<void(CUstream)>& work, int repeats, bool as_graph) const {
   const Driver& api = driver();
   const Context::Scope scope(context_);
   const Owned<CUstream> owner = new_stream(CU_STREAM_DEFAULT);
   CUstream stream = owner.get();
   work(stream);
-  const Owned<CUgraphExec> graph = capture(work);
+  const Owned<CUgraphExec> graph = as_graph ? capture(work) : Owned<CUgraphExec>(nullptr, nullptr);
 
   std::vector<Owned<CUevent>> events;
   for (int i = 0; i < 2 * repeats; ++i) {
@@ -59,7 +59,7 @@ double Stopwatch::median_ms(const std::function<void(CUstream)>& work, int repea
   for (size_t i = 0; i < events.size(); i += 2) {
     flush_.fill(0, stream);
     check(api.cuEventRecord(events[i].get(), stream), kTiming);
-    check(api.cuGraphLaunch(graph.get(), stream), kTiming);
+    as_graph ? check(api.cuGraphLaunch(graph.get(), stream), kTiming) : work(stream);
     check(api.cuEventRecord(events[i + 1].get(), stream), kTiming);
   }
   check(api.cuStreamSynchronize(stream), "running");

@@ -11,8 +11,9 @@ class Stopwatch {
  public:
   explicit Stopwatch(const Context& context);
 
-  /// `work` queues on the stream that it is given.
-  [[nodiscard]] double median_ms(const std::function<void(CUstream)>& work, int repeats) const;
+  /// `work` queues on the stream that it is given. A graph hides the host's time better, but while it is captured no
+  /// thread may wait for the device.
+  [[nodiscard]] double median_ms(const std::function<void(CUstream)>& work, int repeats, bool as_graph = true) const;
 
  private:
   Context context_;

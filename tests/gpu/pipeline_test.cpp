@@ -99,6 +99,23 @@ TEST_SUITE("gpu_server") {
     }
   }
 
+  TEST_CASE("bundles of the first format give right results") {
+    for (const std::string name : {"wgmma", "fma", "cudnn"}) {
+      const Bundle bundle = Bundle::from_file(source_path("tests/data/bundles/" + name + ".upfuse"));
+      if (runtime::Context(-1).target().architecture != 90) {
+        check_contains(error_of([&] { const Pipeline refused(bundle); }), "the bundle is for sm_90");
+        continue;
+      }
+      Pipeline pipeline(bundle);
+      pipeline.bind(bundle.spec().random_weights());
+      for (const Dims& dims : {Dims(), Dims{{"batch", 3}, {"width", 37}}}) {
+        const Request request(pipeline, dims);
+        request.run(pipeline, nullptr, true);
+        CHECK_MESSAGE(request.is_right(), name);
+      }
+    }
+  }
+
   TEST_CASE("after running out of memory the process goes on") {
     const Pipeline pipeline = served(Backend::Fused);
     check_contains(error_of([] { const DeviceTensor huge(TensorInfo{"huge", {int64_t{1} << 38}}); }), "out of memory");
@@ -159,6 +176,29 @@ TEST_SUITE("gpu_cli") {
       check_contains(outcome.output, "verified");
       check_contains(outcome.errors, "kernels compiled: " + count);
     }
+  }
+
+  TEST_CASE("a bundle runs without NVRTC, by both routes and at other dims") {
+    const ScratchFolder folder;
+    const std::string bundle = folder.path("served.upfuse");
+    const std::string architecture = runtime::Context(-1).target().name();
+    for (const char* backend : {"fused", "cudnn"}) {
+      CHECK(execute({program_path("upfuse"), "build", folder.write("served.yaml", kServedSpec), "--arch", architecture,
+                     "--backend", backend, "--output", bundle},
+                    {"CUDA_VISIBLE_DEVICES="})
+                .status == 0);
+      const Outcome outcome = execute(
+          {program_path("upfuse"), "run", bundle, "--device", "cuda", "--dims", "batch=3,length=333", "--verify"},
+          {"UPFUSE_NVRTC_LIBRARY=" + folder.path("absent.so")});
+      CHECK_MESSAGE(outcome.status == 0, outcome.errors);
+      check_contains(outcome.output, "verified");
+    }
+  }
+
+  TEST_CASE("doctor finds everything") {
+    const std::string report = execute({program_path("upfuse"), "doctor"}).output;
+    check_contains(report, runtime::Context(-1).card());
+    CHECK_MESSAGE(!contains(report, "not usable"), report);
   }
 
   TEST_CASE("the example runs on the GPU") {

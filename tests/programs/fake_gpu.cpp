@@ -5,6 +5,7 @@
 #pragma GCC visibility push(default)
 #include <cuda.h>
 #include <cudnn.h>
+#include <nvrtc.h>
 #pragma GCC visibility pop
 
 #include <array>
@@ -180,6 +181,9 @@ CUresult cuEventDestroy(CUevent) { return destroy(); }
 CUresult cuEventRecord(CUevent, CUstream stream) { return record("mark", stream); }
 /// Each time is shorter than the last, so that a tuner always finds something better.
 CUresult cuEventElapsedTime(float* ms, CUevent, CUevent) { return give(ms, 1e3F / static_cast<float>(gpu.handles)); }
+
+/// As NVRTC it is only ever too old.
+nvrtcResult nvrtcVersion(int* major, int* minor) { return *major = 11, *minor = 8, NVRTC_SUCCESS; }
 
 size_t cudnnGetVersion() { return version("FAKE_CUDNN_VERSION", CUDNN_VERSION); }
 const char* cudnnGetErrorString(cudnnStatus_t) { return "refused"; }

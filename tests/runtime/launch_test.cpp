@@ -129,7 +129,7 @@ TEST_SUITE("launches") {
   }
 
   TEST_CASE_FIXTURE(StandIn, "a warm run allocates nothing, and static pipelines exit cleanly") {
-    for (const char* backend : {"fused"}) {
+    for (const char* backend : {"fused", "cudnn"}) {
       const Outcome outcome = run_resident(backend);
       CHECK_MESSAGE(outcome.status == 0, outcome.errors);
       CHECK(outcome.output == "allocations in warm runs: 0\n");

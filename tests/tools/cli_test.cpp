@@ -93,6 +93,7 @@ TEST_SUITE("cli") {
               .output,
           mark.second);
     }
+    output += ".cu";
     CHECK(expect(0, {"emit", spec, "--output", output}).output.empty());
     CHECK(read_text(output) == expect(0, {"emit", spec, "--stage", "cuda"}).output);
   }

@@ -2,6 +2,9 @@
 
 #include <llvm/Support/raw_ostream.h>
 
+#include <optional>
+
+#include "upfuse/bundle.h"
 #include "upfuse/program.h"
 
 namespace upfuse::cli {
@@ -19,9 +22,13 @@ inline void report(const Error& error) {
   llvm::errs() << (text.split('\n').first.contains(": error: ") ? "" : "upfuse: error: ") << text << "\n";
 }
 
-enum class Stage { Ir, Plan, Cuda, Ptx, Cubin };
+enum class Stage { Ir, Plan, Dot, Cuda, Ptx, Cubin };
 
+/// To standard output if `path` is empty.
+void write_text(const std::string& text, const std::string& path);
 void emit_command(const Program& program, Stage stage, const std::string& path);
+void doctor_command();
+void cache_command(const std::string& action);
 
 enum class Device { Auto, Cpu, Cuda };
 
@@ -36,7 +43,8 @@ struct RunRequest {
 };
 
 /// These two return false if a result is wrong or a spec could not be timed.
-bool run_command(const Spec& spec, const Options& options, const RunRequest& request);
+bool run_command(const Spec& spec, const std::optional<Bundle>& bundle, const Options& options,
+                 const RunRequest& request);
 bool bench_command(const std::vector<std::string>& paths, const Options& options, const std::vector<Dims>& sizes,
                    bool json);
 

@@ -2,6 +2,7 @@
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/CommandLine.h>
+#include <llvm/Support/Path.h>
 
 #include "tools/cli/commands.h"
 
@@ -18,38 +19,46 @@ const cl::cat listed(category);
 
 cl::SubCommand check("check", "Validate a spec, and print its shapes and the tensors that it expects");
 cl::SubCommand emit("emit", "Show a stage of the compiler; needs no GPU");
-cl::SubCommand run("run", "Run a spec once");
+cl::SubCommand build("build", "Write a bundle, which runs without NVRTC; needs no GPU");
+cl::SubCommand run("run", "Run a spec or a bundle once");
 cl::SubCommand bench("bench", "Time specs on the GPU, on random data, and verify their results");
+cl::SubCommand cache("cache", "Show the cache, or clear it");
+cl::SubCommand doctor("doctor", "Print what was found of the driver, GPUs, NVRTC, cuDNN and the cache");
 
-cl::opt<std::string> spec(cl::Positional, cl::Required, cl::desc("SPEC"), cl::sub(check), cl::sub(emit), cl::sub(run),
-                          listed);
+cl::opt<std::string> spec(cl::Positional, cl::Required, cl::desc("SPEC"), cl::sub(check), cl::sub(emit), cl::sub(build),
+                          cl::sub(run), listed);
 cl::list<std::string> specs(cl::Positional, cl::OneOrMore, cl::desc("SPEC..."), cl::sub(bench), listed);
+cl::opt<std::string> action(cl::Positional, cl::desc("[show|clear]"), cl::init("show"), cl::sub(cache), listed);
 
 cl::opt<Backend> backend("backend", cl::desc("What runs the convolutions"), cl::init(Backend::Auto),
                          cl::values(clEnumValN(Backend::Auto, "auto", "whichever is expected to be faster (default)"),
                                     clEnumValN(Backend::Cudnn, "cudnn", "cuDNN, then generated kernels"),
                                     clEnumValN(Backend::Fused, "fused", "generated kernels only")),
-                         cl::sub(emit), cl::sub(run), cl::sub(bench), listed);
+                         cl::sub(emit), cl::sub(build), cl::sub(run), cl::sub(bench), listed);
 cl::opt<std::string> schedule("schedule", cl::desc("Words that each convolution's schedule must have, such as mma"),
-                              cl::value_desc("words"), cl::sub(emit), cl::sub(run), cl::sub(bench), listed);
-cl::opt<bool> no_rewrites("no-rewrites", cl::desc("Turn the algebraic rewrites off"), cl::sub(emit), cl::sub(run),
-                          cl::sub(bench), listed);
-cl::opt<bool> tune("tune", cl::desc("Time candidate schedules, and remember the fastest for this card"), cl::sub(run),
-                   cl::sub(bench), listed);
-cl::opt<std::string> device("device", cl::desc("auto (default), cpu, cuda or cuda:N"), cl::init("auto"), cl::sub(run),
-                            cl::sub(bench), listed);
-cl::opt<std::string> output("output", cl::desc("Where to write the result"), cl::value_desc("path"), cl::sub(emit),
-                            cl::sub(run), listed);
+                              cl::value_desc("words"), cl::sub(emit), cl::sub(build), cl::sub(run), cl::sub(bench),
+                              listed);
+cl::opt<bool> no_rewrites("no-rewrites", cl::desc("Turn the algebraic rewrites off"), cl::sub(emit), cl::sub(build),
+                          cl::sub(run), cl::sub(bench), listed);
+cl::opt<bool> tune("tune", cl::desc("Time candidate schedules, and remember the fastest for this card"), cl::sub(build),
+                   cl::sub(run), cl::sub(bench), listed);
+cl::opt<std::string> device("device", cl::desc("auto (default), cpu, cuda or cuda:N"), cl::init("auto"), cl::sub(build),
+                            cl::sub(run), cl::sub(bench), listed);
+cl::opt<std::string> output("output", cl::desc("Where to write the result"), cl::value_desc("path"), cl::sub(build),
+                            cl::sub(emit), cl::sub(run), listed);
 
 cl::opt<Stage> stage("stage", cl::desc("What to show"), cl::init(Stage::Cuda),
                      cl::values(clEnumValN(Stage::Ir, "ir", "the graph of primitives"),
-                                clEnumValN(Stage::Plan, "plan", "buffers, steps and schedules"),
+                                clEnumValN(Stage::Plan, "plan", "buffers, kernels, and why fusion stopped"),
+                                clEnumValN(Stage::Dot, "dot", "the graph with its fusion groups, for Graphviz"),
                                 clEnumValN(Stage::Cuda, "cuda", "the generated source (default)"),
                                 clEnumValN(Stage::Ptx, "ptx", "NVRTC's PTX"),
                                 clEnumValN(Stage::Cubin, "cubin", "machine code")),
                      cl::sub(emit), listed);
 cl::opt<std::string> arch("arch", cl::desc("The GPU architecture (default sm_90)"), cl::init("sm_90"), cl::sub(emit),
                           listed);
+cl::list<std::string> architectures("arch", cl::desc("The GPU architectures (default sm_90); may be repeated"),
+                                    cl::CommaSeparated, cl::sub(build), listed);
 
 cl::list<std::string> tensors("tensors",
                               cl::desc("Inputs and weights: FILE.safetensors or NAME=FILE.npy; may be repeated"),
@@ -74,34 +83,62 @@ std::vector<upfuse::Dims> parse_dims() {
   return sizes;
 }
 
+void write_bundle(const upfuse::Spec& source, const upfuse::Options& options) {
+  const upfuse::Bundle bundle =
+      upfuse::Bundle::build(source, options, architectures.empty() ? std::vector<std::string>{"sm_90"} : architectures);
+  const std::string path = output.empty() ? llvm::sys::path::stem(spec).str() + ".upfuse" : output;
+  bundle.save(path);
+  llvm::outs() << bundle.summary();
+  upfuse::cli::note("wrote '" + path + "'");
+}
+
+/// The bundle that stands where a spec may, if one does.
+std::optional<upfuse::Bundle> read_bundle() {
+  if (!upfuse::Bundle::is_bundle(spec)) return {};
+  if (build || (emit && stage != Stage::Plan))
+    throw upfuse::cli::UsageError("'" + spec + "' is a bundle, which only check, run and emit --stage plan take");
+  if (backend != Backend::Auto || !schedule.empty() || no_rewrites || tune)
+    throw upfuse::cli::UsageError(
+        "a bundle's plan is settled: give --backend, --schedule, --no-rewrites and --tune to build");
+  return upfuse::Bundle::from_file(spec);
+}
+
 int dispatch() {
   using namespace upfuse::cli;
   upfuse::Options options{backend, schedule, !no_rewrites, tune, note};
   const std::string place = llvm::StringRef(device).lower();
   llvm::StringRef index = place;
   const bool numbered = index.consume_front("cuda:") && !index.getAsInteger(10, options.device) && options.device >= 0;
-  if (!numbered && place != "auto" && place != "cuda" && (place != "cpu" || bench)) {
-    throw UsageError("--device takes " + std::string(bench ? "" : "cpu, ") + "auto, cuda or cuda:N, not '" + device +
+  if (!numbered && place != "auto" && place != "cuda" && (place != "cpu" || !run)) {
+    throw UsageError("--device takes " + std::string(run ? "cpu, " : "") + "auto, cuda or cuda:N, not '" + device +
                      "'");
   }
   const std::vector<upfuse::Dims> sizes = parse_dims();
   if (run && dims.size() > (tensors.empty() ? 1 : 0))
     throw UsageError("run takes its dims from one --dims or from the --tensors, not from more");
   if (bench) return bench_command(specs, options, sizes, json) ? 0 : kFailed;
-  if (!check && !emit && !run) throw UsageError("name a command: check, emit, run or bench (see upfuse --help)");
+  if (cache) cache_command(action);
+  if (doctor) doctor_command();
+  if (cache || doctor) return 0;
+  if (!check && !emit && !build && !run)
+    throw UsageError("name a command: check, emit, build, run, bench, cache or doctor (see upfuse --help)");
 
-  const upfuse::Spec loaded = upfuse::Spec::from_file(spec);
-  if (check) llvm::outs() << loaded.describe();
-  if (emit) emit_command(upfuse::Program(loaded, options, arch), stage, output);
+  const std::optional<upfuse::Bundle> bundle = read_bundle();
+  const upfuse::Spec loaded = bundle ? bundle->spec() : upfuse::Spec::from_file(spec);
+  if (check) llvm::outs() << loaded.describe() << (bundle ? bundle->summary() : "");
+  if (emit && bundle) write_text(bundle->plan(), output);
+  if (emit && !bundle) emit_command(upfuse::Program(loaded, options, arch), stage, output);
+  if (build) write_bundle(loaded, options);
   if (!run) return 0;
   const Device where = place == "auto" ? Device::Auto : place == "cpu" ? Device::Cpu : Device::Cuda;
-  return run_command(loaded, options, {tensors, prefix, sizes[0], output, where, verify}) ? 0 : kFailed;
+  return run_command(loaded, bundle, options, {tensors, prefix, sizes[0], output, where, verify}) ? 0 : kFailed;
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  for (cl::SubCommand* command : {&check, &emit, &run, &bench}) cl::HideUnrelatedOptions(category, *command);
+  for (cl::SubCommand* command : {&check, &emit, &build, &run, &bench, &cache, &doctor})
+    cl::HideUnrelatedOptions(category, *command);
   cl::HideUnrelatedOptions(category);
   cl::SetVersionPrinter([](llvm::raw_ostream& out) { out << "upfuse " UPFUSE_VERSION "\n"; });
   if (!cl::ParseCommandLineOptions(argc, argv, "a JIT compiler for transposed convolutions\n", &llvm::errs()))

@@ -59,9 +59,9 @@ void compile_without_gpu(const Spec& spec, const Options& options) {
   }
 }
 
-Tensors run_on_gpu(const Spec& spec, Options options, const Tensors& tensors) {
+Tensors run_on_gpu(const Spec& spec, const std::optional<Bundle>& bundle, Options options, const Tensors& tensors) {
   options.owns_workspace = false;
-  Pipeline pipeline(spec, options);
+  Pipeline pipeline = bundle ? Pipeline(*bundle, options) : Pipeline(spec, options);
   pipeline.bind(tensors);
   Tensors outputs = pipeline.run(tensors);
   note("ran on the GPU; kernels compiled: " + std::to_string(compilation_count()));
@@ -83,16 +83,17 @@ void summarise(const std::string& name, const Tensor& tensor) {
 
 }  // namespace
 
-bool run_command(const Spec& spec, const Options& options, const RunRequest& request) {
+bool run_command(const Spec& spec, const std::optional<Bundle>& bundle, const Options& options,
+                 const RunRequest& request) {
   const Tensors tensors = load_tensors(spec, request);
   bool on_gpu = request.device != Device::Cpu;
   if (const auto reason = request.device == Device::Auto ? why_no_gpu() : std::nullopt) {
     note("no GPU: " + *reason);
-    compile_without_gpu(spec, options);
+    if (!bundle) compile_without_gpu(spec, options);
     note("running the CPU reference");
     on_gpu = false;
   }
-  const Tensors outputs = on_gpu ? run_on_gpu(spec, options, tensors) : spec.run_on_cpu(tensors);
+  const Tensors outputs = on_gpu ? run_on_gpu(spec, bundle, options, tensors) : spec.run_on_cpu(tensors);
   if (request.verify && on_gpu) {
     const Verification check = spec.verify(tensors, outputs);
     (check.passed() ? llvm::outs() << "verified" : llvm::errs() << "upfuse: error: verification failed")

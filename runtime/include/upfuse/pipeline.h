@@ -3,6 +3,7 @@
 #include <initializer_list>
 #include <span>
 
+#include "upfuse/bundle.h"
 #include "upfuse/device.h"
 #include "upfuse/program.h"
 
@@ -21,12 +22,14 @@ struct RunOptions {
 class UPFUSE_API Pipeline {
  public:
   explicit Pipeline(const Spec& spec, const Options& options = {});
+  /// Compiles nothing. Of the options, only `device` and `owns_workspace` apply.
+  explicit Pipeline(const Bundle& bundle, const Options& options = {});
   Pipeline(Pipeline&& other) noexcept;
   Pipeline& operator=(Pipeline&& other) noexcept;
   ~Pipeline();
 
   [[nodiscard]] const Spec& spec() const;
-  /// The plan and the sources that it runs.
+  /// The plan and the sources that it runs. Throws an Error if it was made from a bundle, which has no sources.
   [[nodiscard]] Program program() const;
   [[nodiscard]] std::size_t workspace_bytes(const Dims& dims = {}) const;
   /// Grows the pipeline's own workspace to fit `dims`. No run, and no graph that captured one, may still need it.

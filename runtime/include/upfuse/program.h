@@ -23,6 +23,10 @@ class UPFUSE_API Program {
   [[nodiscard]] std::string ir() const;
   /// Buffers, steps, schedules, and why each fusion stopped.
   [[nodiscard]] std::string plan() const;
+  /// The plan with each kernel's registers, for which it runs NVRTC.
+  [[nodiscard]] std::string explain() const;
+  /// The graph with its fusion groups, for Graphviz.
+  [[nodiscard]] std::string dot() const;
   /// One file for each generated kernel.
   [[nodiscard]] std::vector<SourceFile> sources() const;
   /// These two run NVRTC.

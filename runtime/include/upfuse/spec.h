@@ -30,6 +30,8 @@ class UPFUSE_API Spec {
   static Spec from_string(const std::string& yaml, const std::string& origin = "spec");
 
   [[nodiscard]] const std::string& name() const;
+  /// The text that it was read from.
+  [[nodiscard]] const std::string& yaml() const { return *yaml_; }
   [[nodiscard]] Dims dims() const;
   [[nodiscard]] std::vector<TensorInfo> inputs(const Dims& dims = {}) const;
   [[nodiscard]] std::vector<TensorInfo> weights() const;
@@ -47,9 +49,11 @@ class UPFUSE_API Spec {
 
  private:
   friend const ir::Spec& internals(const Spec& spec);
-  explicit Spec(std::shared_ptr<const ir::Spec> spec) : spec_(std::move(spec)) {}
+  Spec(std::shared_ptr<const ir::Spec> spec, const std::string& yaml)
+      : spec_(std::move(spec)), yaml_(std::make_shared<const std::string>(yaml)) {}
 
   std::shared_ptr<const ir::Spec> spec_;
+  std::shared_ptr<const std::string> yaml_;
 };
 
 }  // namespace upfuse

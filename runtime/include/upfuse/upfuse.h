@@ -1,8 +1,10 @@
 #pragma once
 
 #include "upfuse/benchmark.h"
+#include "upfuse/bundle.h"
 #include "upfuse/checkpoint.h"
 #include "upfuse/device.h"
+#include "upfuse/environment.h"
 #include "upfuse/files.h"
 #include "upfuse/pipeline.h"
 #include "upfuse/program.h"

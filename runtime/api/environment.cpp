@@ -1,0 +1,54 @@
+#include "upfuse/environment.h"
+
+#include <functional>
+
+#include "compiler/nvrtc.h"
+#include "ir/text.h"
+#include "runtime/cache/disk_cache.h"
+#include "runtime/gpu/cudnn_api.h"
+#include "runtime/gpu/driver.h"
+
+namespace upfuse {
+
+std::vector<Finding> diagnose() {
+  std::vector<Finding> findings;
+  const auto look_for = [&](const std::string& subject, const std::function<std::string()>& describe) {
+    try {
+      findings.push_back({subject, true, describe()});
+    } catch (const Error& error) {
+      findings.push_back({subject, false, error.what()});
+    }
+  };
+  int gpus = 0;
+  look_for("driver", [&] {
+    const runtime::Driver& api = runtime::driver();
+    int version = 0;
+    api.cuDriverGetVersion(&version);
+    runtime::check(api.cuDeviceGetCount(&gpus), "counting GPUs");
+    return str("CUDA ", version / 1000, ".", version % 1000 / 10, ", ", api.library.path());
+  });
+  for (int device = 0; device < gpus; ++device) {
+    look_for(str("GPU ", device), [&] {
+      const runtime::Context context(device);
+      const compiler::Target target = context.target();
+      return str(context.card(), ", sm_", target.architecture, ", ", target.multiprocessors, " multiprocessors, ",
+                 bytes_text(static_cast<double>(context.free_bytes())), " free");
+    });
+  }
+  look_for("NVRTC", [] {
+    // It loads a second library only when it compiles.
+    compiler::compile_kernel("", {});
+    return compiler::describe_nvrtc();
+  });
+  look_for("cuDNN", [] {
+    const size_t version = runtime::cudnn().cudnnGetVersion();
+    return str(version / 10000, ".", version / 100 % 100, ".", version % 100, ", ", runtime::cudnn().library.path());
+  });
+  look_for("cache", [] {
+    runtime::try_cache();
+    return cache_status().directory;
+  });
+  return findings;
+}
+
+}  // namespace upfuse

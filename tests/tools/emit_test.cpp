@@ -1,0 +1,105 @@
+#include <llvm/Support/Regex.h>
+
+#include <filesystem>
+#include <set>
+
+#include "ir/text.h"
+#include "tests/support/checks.h"
+
+namespace upfuse::test {
+namespace {
+
+constexpr const char* kSpec = R"(
+dims: {batch: 2}
+inputs: {x: [batch, 16, 24]}
+ops:
+  - conv_transpose: {out_channels: 8, kernel_size: 2, stride: 2}
+  - mish
+  - softmax: 0
+  - pad: [1, 1]
+)";
+
+std::string emit(const ScratchFolder& folder, const std::vector<std::string>& options) {
+  std::vector<std::string> command{program_path("upfuse"), "emit", folder.write("spec.yaml", kSpec)};
+  command.insert(command.end(), options.begin(), options.end());
+  const Outcome outcome = execute(command);
+  CHECK_MESSAGE(outcome.status == 0, outcome.errors);
+  return outcome.output;
+}
+
+/// The first group of each match.
+std::vector<std::string> matches(const char* pattern, llvm::StringRef text) {
+  std::vector<std::string> found;
+  for (llvm::SmallVector<llvm::StringRef, 2> groups; llvm::Regex(pattern).match(text, &groups);) {
+    found.push_back(groups[1].str());
+    text = text.drop_front(groups[0].end() - text.begin());
+  }
+  return found;
+}
+
+}  // namespace
+
+TEST_SUITE("stages") {
+  TEST_CASE("the plan explains each kernel") {
+    const ScratchFolder folder;
+    const std::string plan = emit(folder, {"--stage", "plan", "--backend", "fused"});
+    const size_t steps = matches("\n(step) [0-9]+, ", plan).size();
+    REQUIRE(steps > 1);
+    for (const char* pattern :
+         {"([1-9][0-9]*) registers a thread, [0-9]+ bytes spilled", "(threads), [^\n]* of shared memory", "  (moves) "})
+      CHECK_MESSAGE(matches(pattern, plan).size() == steps, pattern, plan);
+    for (const char* part :
+         {"conv_transpose, mish", "cells=", "12288 multiplies", "stops before", "stops here: the result is an output"})
+      check_contains(plan, part);
+  }
+
+  TEST_CASE("the drawing has a group for each step, and edges only between what it has drawn") {
+    const ScratchFolder folder;
+    for (const char* backend : {"fused", "cudnn"}) {
+      const std::string dot = emit(folder, {"--stage", "dot", "--backend", backend});
+      INFO(dot);
+      const std::vector<std::string> groups = matches("subgraph cluster_[0-9]+ \\{([^}]*)", dot);
+      REQUIRE(groups.size() ==
+              matches("\n(step) [0-9]+, ", emit(folder, {"--stage", "plan", "--backend", backend})).size());
+      for (const std::string& group : groups) {
+        if (contains(group, "= conv_transpose")) CHECK(contains(group, "= mish") == (backend == std::string("fused")));
+      }
+      const std::vector<std::string> drawn = matches(" ([a-z0-9_]+) \\[[^\n]*label=", dot);
+      std::set<std::string> joined;
+      for (const char* pattern : {" ([a-z0-9_]+) ->", "-> ([a-z0-9_]+);"}) {
+        for (const std::string& name : matches(pattern, dot)) joined.insert(name);
+      }
+      CHECK(joined == std::set(drawn.begin(), drawn.end()));
+    }
+  }
+}
+
+TEST_SUITE("nvcc") {
+  TEST_CASE("nvcc compiles emitted sources by the command in their heading" *
+            doctest::skip(std::getenv("NVCC") == nullptr)) {
+    const ScratchFolder folder;
+    const std::vector<std::vector<std::string>> routes{{"--schedule", "wgmma"},
+                                                       {"--schedule", "mma", "--arch", "sm_80"},
+                                                       {"--schedule", "fma"},
+                                                       {"--backend", "cudnn"}};
+    std::set<std::string> kinds;
+    for (std::vector<std::string> options : routes) {
+      const std::string directory = folder.path(options[1]);
+      options.insert(options.end(), {"--output", directory});
+      emit(folder, options);
+      check_contains(read_text(directory + "/plan.txt"), "blocks of");
+      for (const auto& file : std::filesystem::directory_iterator(directory)) {
+        const std::string name = file.path().filename();
+        if (!name.ends_with(".cu") || !kinds.insert(name.substr(name.find('_'))).second) continue;
+        const std::string source = read_text(file.path());
+        check_contains(source, "// Launch with ");
+        const std::string flags = matches("// Compile with: nvcc ([^\n]*)", source).at(0);
+        const Outcome outcome = execute({"sh", "-c", "cd \"$0\" && \"$NVCC\" " + flags, directory});
+        CHECK_MESSAGE(outcome.status == 0, name, outcome.errors);
+      }
+    }
+    CHECK(kinds.size() >= 5);
+  }
+}
+
+}  // namespace upfuse::test
