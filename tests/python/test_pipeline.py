@@ -87,6 +87,20 @@ def test_weights_can_be_bound_again(device):
     assert_agree(pipeline(x), expected(x, weights))
 
 
+@pytest.mark.skipif("UPFUSE_PROGRAM" not in os.environ, reason="CTest names the program")
+def test_a_bundle_runs_without_a_compile(device, tmp_path):
+    (tmp_path / "up.yaml").write_text(YAML)
+    architecture = "sm_{}{}".format(*torch.cuda.get_device_capability()) if device == "cuda" else "sm_90"
+    command = [os.environ["UPFUSE_PROGRAM"], "build", "up.yaml", "--arch", architecture, "--output", "up.upfuse"]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | {"UPFUSE_CACHE_DIR": str(tmp_path)}, check=True)
+    bundle, compilations = upfuse.Bundle.from_file(tmp_path / "up.upfuse"), upfuse.compilation_count()
+    weights, x = bundle.spec.random_weights(), torch.randn(3, 4, 5, 6, device=device)
+    pipeline = upfuse.Pipeline(bundle, weights, device=device)
+    assert_agree(pipeline(x), expected(x, weights))
+    assert architecture in pipeline.plan()
+    assert upfuse.compilation_count() == compilations
+
+
 def test_numpy_arrays_on_the_cpu():
     pipeline, weights = make("cpu", "layout: channels_last")
     x = torch.randn(2, 4, 5, 6).contiguous(memory_format=torch.channels_last)

@@ -35,6 +35,7 @@ if(UPFUSE_TESTS)
   add_test(NAME python COMMAND ${pytest} -m "not gpu")
   add_test(NAME gpu_python COMMAND ${pytest} -m gpu)
   set_property(TEST python gpu_python PROPERTY ENVIRONMENT PYTHONPATH=${site} OMP_NUM_THREADS=1
+                                                           UPFUSE_PROGRAM=$<TARGET_FILE:upfuse_cli>
                                                            UPFUSE_STAND_IN=$<TARGET_FILE:upfuse_fake_gpu>)
   set_tests_properties(gpu_python PROPERTIES LABELS gpu SKIP_RETURN_CODE 77)
 endif()

@@ -89,9 +89,16 @@ void define_pipeline(nb::module_& module) {
       .def(nb::init<const Spec&, Dims, int>())
       .def("check", &Signature::check, arg("inputs").noconvert(), arg("outputs").noconvert());
 
+  nb::class_<Bundle>(module, "Bundle")
+      .def_static(
+          "from_file", [](const path& file) { return Bundle::from_file(file); }, arg("path"))
+      .def_prop_ro("spec", &Bundle::spec)
+      .def("plan", &Bundle::plan);
+
   const nb::call_guard<nb::gil_scoped_release> slow;
   nb::class_<Pipeline>(module, "Pipeline")
       .def(nb::init<const Spec&, const Options&>(), slow)
+      .def(nb::init<const Bundle&, const Options&>(), slow)
       .def("plan", [](const Pipeline& pipeline) { return pipeline.program().plan(); })
       .def("workspace_bytes", &Pipeline::workspace_bytes)
       .def("bind", [](Pipeline& pipeline,

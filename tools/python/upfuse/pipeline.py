@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from upfuse import _core
-from upfuse._core import Error, Spec
+from upfuse._core import Bundle, Error, Spec
 from upfuse.libraries import Array, dense_strides, library_of, to_host
 
 Shape = tuple[int, ...]
@@ -50,11 +50,11 @@ def dims_for(spec: Spec, shapes: Sequence[Shape]) -> dict[str, int]:
 
 
 class Pipeline:
-    """A spec compiled for a GPU. With device="cpu" it runs the slow CPU reference instead."""
+    """A spec compiled for a GPU, or a bundle loaded on one. With device="cpu", the slow CPU reference runs."""
 
     def __init__(
         self,
-        spec: Spec,
+        source: Spec | Bundle,
         weights: Mapping[str, Array] | None = None,
         *,
         device: object = "cuda",
@@ -63,10 +63,11 @@ class Pipeline:
         rewrites: bool = True,
         tune: bool = False,
     ) -> None:
-        self.spec = spec
+        self.spec = source.spec if isinstance(source, Bundle) else source
+        self._source = source
         self._device = device_index(device)
         self._options = _core.Options(backend, schedule, rewrites, tune, self._device)
-        self._compiled = None if self._device == HOST else _core.Pipeline(spec, self._options)
+        self._compiled = None if self._device == HOST else _core.Pipeline(source, self._options)
         self._host_weights: dict[str, Array] = {}
         self._calls: dict[tuple[Shape, ...], Call] = {}
         if weights is not None:
@@ -74,6 +75,8 @@ class Pipeline:
 
     def plan(self) -> str:
         """What was fused, and why fusion stopped. On the CPU, the plan for a typical sm_90 card."""
+        if isinstance(self._source, Bundle):
+            return self._source.plan()
         return self._compiled.plan() if self._compiled else _core.typical_plan(self.spec, self._options)
 
     def bind(self, weights: Mapping[str, Array]) -> None:
