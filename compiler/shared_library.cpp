@@ -11,7 +11,7 @@ namespace upfuse {
 
 // Not llvm::sys::DynamicLibrary, which would show the library's symbols to the whole process.
 SharedLibrary::SharedLibrary(std::string title, const char* variable, const std::string& file,
-                             const std::string& directory, std::string remedy)
+                             const std::string& directory, const std::string& remedy)
     : title_(std::move(title)), remedy_(str(remedy, ", or set ", variable, " to the path of ", file)) {
   const char* const chosen = secure_getenv(variable);
   const bool is_chosen = chosen != nullptr && *chosen != '\0';

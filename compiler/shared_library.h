@@ -10,7 +10,7 @@ class SharedLibrary {
   /// Opens the file that the environment's `variable` names. Without it, looks for `file` where the loader does, then
   /// in `directory`. Throws an Error that names `title` and `remedy`.
   SharedLibrary(std::string title, const char* variable, const std::string& file, const std::string& directory,
-                std::string remedy);
+                const std::string& remedy);
 
   template <class Function>
   Function find(const char* name) const {

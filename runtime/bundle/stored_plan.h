@@ -17,8 +17,8 @@ struct StoredPlan {
   std::string description = {};
 };
 
-/// Reading throws an Error if the plan does not fit `archive.spec`.
-void fields(Archive& archive, StoredPlan& stored);
-void fields(Archive& archive, compiler::Target& target);
+/// Reading throws an Error if the plan does not fit `io.spec`.
+void fields(Archive& io, StoredPlan& stored);
+void fields(Archive& io, compiler::Target& target);
 
 }  // namespace upfuse::runtime

@@ -161,7 +161,8 @@ std::optional<Allocation> allocation_at(uintptr_t address) {
                    CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
                    CU_POINTER_ATTRIBUTE_RANGE_SIZE};
   std::array<void*, names.size()> values{&type, &managed, &device, &start, &size};
-  check(driver().cuPointerGetAttributes(names.size(), names.data(), values.data(), address), "asking about a pointer");
+  const CUresult result = driver().cuPointerGetAttributes(names.size(), names.data(), values.data(), address);
+  if (result != CUDA_ERROR_INVALID_VALUE) check(result, "asking about a pointer");
   if (managed == 0 && type != CU_MEMORYTYPE_DEVICE) return {};
   return Allocation{std::max<uintptr_t>(start + size, address), managed != 0 ? std::nullopt : std::optional(device)};
 }

@@ -134,6 +134,7 @@ CUresult cuMemsetD8Async(CUdeviceptr target, unsigned char byte, size_t bytes, C
   std::memset(std::bit_cast<void*>(target), byte, std::min(bytes, kMostFilled));
   return record("fill", stream);
 }
+// NOLINTNEXTLINE(readability-non-const-parameter)
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* names, void** values, CUdeviceptr address) {
   const std::lock_guard lock(gpu.mutex);
   auto found = gpu.blocks.upper_bound(address);

@@ -1,5 +1,6 @@
 #include "tests/support/served.h"
 
+#include <llvm/ADT/ScopeExit.h>
 #include <malloc.h>
 
 #include <cmath>
@@ -139,9 +140,10 @@ std::vector<Request> run_on_threads_while_compiling(const Pipeline& pipeline) {
       return current_context();
     }));
   }
-  const std::string error = error_of([] { served(Backend::Cudnn); });
-  compiled = true;
-  CHECK(error == "");
+  {
+    const auto release = llvm::make_scope_exit([&] { compiled = true; });
+    served(Backend::Cudnn);
+  }
   for (std::future<CUcontext>& thread : threads) CHECK(thread.get() == nullptr);
   return requests;
 }

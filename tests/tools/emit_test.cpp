@@ -94,7 +94,7 @@ TEST_SUITE("nvcc") {
         const std::string source = read_text(file.path());
         check_contains(source, "// Launch with ");
         const std::string flags = matches("// Compile with: nvcc ([^\n]*)", source).at(0);
-        const Outcome outcome = execute({"sh", "-c", "cd \"$0\" && \"$NVCC\" " + flags, directory});
+        const Outcome outcome = execute({"sh", "-c", R"(cd "$0" && "$NVCC" )" + flags, directory});
         CHECK_MESSAGE(outcome.status == 0, name, outcome.errors);
       }
     }
