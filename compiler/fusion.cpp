@@ -5,6 +5,7 @@
 #include <set>
 
 #include "compiler/passes/passes.h"
+#include "compiler/tile_fusion.h"
 #include "ir/text.h"
 
 namespace upfuse::compiler {
@@ -18,9 +19,6 @@ constexpr int kMaxEpilogueCost = 250;
 constexpr int kMaxInlineCost = 1000;
 constexpr int kMaxRepeatedCost = 40;
 constexpr int kLoadCost = 2;
-
-/// A level to join the group at, or the reason not to.
-using Verdict = std::variant<Level, std::string>;
 
 class Fuser {
  public:
@@ -37,15 +35,11 @@ class Fuser {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (is_anchor(id) && group_of_[id] < 0) grow(id);
     }
-    add_maps();
-    for (Group& group : groups_) {
-      for (const auto& member : group.members) {
-        const std::vector<NodeId>& users = users_[member.first];
-        const bool escapes =
-            std::any_of(users.begin(), users.end(), [&](NodeId user) { return !group.members.contains(user); });
-        if (escapes || is_output(member.first)) group.stored.push_back(member.first);
-      }
+    for (const Group& group : groups_) {
+      if (group.kind == Group::Rows) gather(group);
     }
+    add_maps();
+    for (Group& group : groups_) find_stored(group);
     // A group reads only what earlier anchors lead to, and a map runs right after the last of its anchors.
     const auto place = [&](const Group& group) { return std::pair(last_anchor_[group.anchor], group.anchor); };
     std::sort(groups_.begin(), groups_.end(), [&](const Group& a, const Group& b) { return place(a) < place(b); });
@@ -75,10 +69,10 @@ class Fuser {
       const NodeId id = *offered.begin();
       if (group_of_[id] >= 0 || !has_operands_ready(group, id)) continue;
       const Verdict verdict = cost > kMaxEpilogueCost ? "the kernel is long enough"
-                              : is_tile               ? join_tile(group, graph_[id])
+                              : is_tile               ? join_tile(graph_, group, graph_[id])
                                                       : join_rows(group, id);
       if (const auto* reason = std::get_if<std::string>(&verdict)) {
-        group.refusals.push_back(str("v", id, " (", title(graph_[id]), "): ", *reason));
+        group.refusals[id] = *reason;
         continue;
       }
       group.members[id] = std::get<Level>(verdict);
@@ -93,58 +87,40 @@ class Fuser {
     groups_.push_back(std::move(group));
   }
 
+  /// Lets the tile that makes the rows' operand reduce its own share of them, unless the rows are read again anyway.
+  void gather(const Group& rows) {
+    const int source = group_of_[graph_[rows.anchor].operands[0]];
+    const bool reads_again = std::any_of(rows.members.begin(), rows.members.end(),
+                                         [](const auto& member) { return !member.second.reduced; });
+    if (reads_again || source < 0 || !can_gather(graph_, groups_[source], graph_[rows.anchor])) return;
+    for (const auto& member : rows.members) {
+      if (graph_[member.first].as<Reduce>() == nullptr) continue;
+      groups_[source].gathered.push_back(member.first);
+      groups_[source].refusals.erase(member.first);
+    }
+  }
+
+  void find_stored(Group& group) {
+    for (const auto& member : group.members) {
+      const NodeId id = member.first;
+      std::vector<NodeId> readers = users_[id];
+      std::erase_if(readers, [&](NodeId user) {
+        return group.members.contains(user) || std::count(group.gathered.begin(), group.gathered.end(), user) > 0;
+      });
+      if (readers.empty() && !is_output(id)) continue;
+      group.stored.push_back(id);
+      if (is_output(id) || readers.size() > 1 || group_of_[readers[0]] < 0) continue;
+      if (!can_concatenate(group, id, graph_[readers[0]])) continue;
+      group.concatenated[id] = readers[0];
+      group.refusals.erase(readers[0]);
+    }
+  }
+
   [[nodiscard]] bool has_operands_ready(const Group& group, NodeId id) const {
     const std::vector<NodeId>& operands = graph_[id].operands;
     return std::all_of(operands.begin(), operands.end(), [&](NodeId operand) {
       return group.members.contains(operand) || last_anchor_[operand] < group.anchor;
     });
-  }
-
-  [[nodiscard]] Verdict join_tile(const Group& group, const Node& node) const {
-    const Node& conv = graph_[group.anchor];
-    std::optional<Level> found;
-    for (const NodeId operand : node.operands) {
-      const auto member = group.members.find(operand);
-      if (member == group.members.end()) continue;
-      if (found && found->pool != member->second.pool) return "its operands are pooled differently";
-      found = member->second;
-      if (node.as<Pointwise>() == nullptr) continue;
-      Shape shape = graph_[operand].shape;
-      if (node.rank() == conv.rank() && node.shape[1] == conv.shape[1]) shape[1] = conv.shape[1];
-      if (node.shape != shape) return "it broadcasts the tile to a larger shape";
-    }
-    Level level = *found;
-    if (node.as<Pointwise>() != nullptr) return Level{level.pool, node.shape[1] != conv.shape[1]};
-    if (const auto* reduce = node.as<Reduce>()) {
-      if (reduce->axes != std::vector{1} || reduce->channel_block > 1) return "it reduces beyond a pixel's channels";
-      if (conv.as<Convolution>()->groups > 1) return "the channels of different groups lie in different tiles";
-      if (reduce->reducer == Reducer::Moments || reduce->reducer == Reducer::ExpSum) return "it has too many channels";
-      level.reduced = true;
-    } else if (const auto* window = node.as<Window>()) {
-      if (!tiles_its_input(node, window->pool)) return "its windows overlap or cross the edge";
-      for (size_t i = 0; i < window->pool.kernel.size(); ++i) {
-        level.pool[3 - window->pool.kernel.size() + i] *= window->pool.kernel[i];
-      }
-    } else {
-      return "it reads other pixels than the tile's";
-    }
-    Group larger = group;
-    larger.members[graph_.size()] = level;
-    const Triple pool = larger.pool();
-    const int64_t channels = larger.reduces() ? round_up(conv.shape[1].hint(), 8) : 8;
-    if (*std::max_element(pool.begin(), pool.end()) > kMaxCellValues || volume(pool) * channels > kMaxCellValues) {
-      return "the values that it combines do not fit in registers";
-    }
-    return level;
-  }
-
-  [[nodiscard]] bool tiles_its_input(const Node& node, const PoolOp& pool) const {
-    if (pool.kind == PoolOp::AdaptiveAverage || pool.kernel != pool.stride) return false;
-    for (size_t i = 0; i < pool.kernel.size(); ++i) {
-      const Size whole_windows = floor_div(graph_[node.operands[0]].shape[i + 2], pool.kernel[i]);
-      if (pool.padding[i] != 0 || pool.dilation[i] != 1 || node.shape[i + 2] != whole_windows) return false;
-    }
-    return true;
   }
 
   /// Two fields of one reducer over one operand.
@@ -230,6 +206,10 @@ Triple Group::pool() const {
 
 bool Group::reduces() const {
   return std::any_of(members.begin(), members.end(), [](const auto& member) { return member.second.reduced; });
+}
+
+bool Group::narrows() const {
+  return std::any_of(members.begin(), members.end(), [](const auto& member) { return member.second.narrowed; });
 }
 
 std::vector<Group> fuse(const Graph& graph) { return Fuser(graph).run(); }

@@ -23,6 +23,8 @@ struct Level {
   Triple pool{1, 1, 1};
   /// Reduced over the channels in a tile, and over the row in a row kernel.
   bool reduced = false;
+  /// In a tile: reduced over the last axis.
+  bool narrowed = false;
 
   friend bool operator==(const Level&, const Level&) = default;
 };
@@ -38,12 +40,17 @@ struct Group {
   std::map<ir::NodeId, Level> members;
   /// The members that something outside the group reads.
   std::vector<ir::NodeId> stored = {};
-  /// Why the group ends where it does.
-  std::vector<std::string> refusals = {};
+  /// In a tile: reductions over all pixels of a member. The tile leaves partial results for their own group to merge.
+  std::vector<ir::NodeId> gathered = {};
+  /// In a tile: stored members whose only reader is a concatenation, which they are written into.
+  std::map<ir::NodeId, ir::NodeId> concatenated = {};
+  /// Why the group ends where it does: the reason for each node that could not join.
+  std::map<ir::NodeId, std::string> refusals = {};
 
   /// The smallest box of pixels that holds whole windows of every pool.
   [[nodiscard]] Triple pool() const;
   [[nodiscard]] bool reduces() const;
+  [[nodiscard]] bool narrows() const;
 };
 
 /// The groups, in an order in which they can run.

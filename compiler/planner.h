@@ -18,6 +18,8 @@ struct PlanOptions {
   /// The tuner's schedules, by Choice::key.
   std::map<std::string, std::string> picks = {};
   bool lists_candidates = false;
+  /// Generated schedules that are this many times slower than the best may be left off that list.
+  double listing_range = 1.7;
 };
 
 /// The schedule of a convolution that cuDNN runs starts with this word.

@@ -54,7 +54,7 @@ std::vector<Function> make_table() {
       {"erf", Unary, "erff($x)", DEFINED_AS(std::erf(x)), 24},
       {"gelu", Unary, "gelu($x)", DEFINED_AS(gelu(x)), 14},
       {"leaky_relu", Unary, "$x > 0 ? $x : $x * $a", DEFINED_AS(x > 0 ? x : x * a), 2, {{"negative_slope", 0.01}}},
-      {"elu", Unary, "$x > 0 ? $x : $a * expm1f($x)", DEFINED_AS(x > 0 ? x : a * std::expm1(x)), 20, {{"alpha", 1}}},
+      {"elu", Unary, "elu($x, $a)", DEFINED_AS(x > 0 ? x : a * std::expm1(x)), 12, {{"alpha", 1}}},
       {"softplus", Unary, "softplus($x, $a, $b)", DEFINED_AS(x * a > b ? x : std::log1p(std::exp(x * a)) / a), 40,
        {{"beta", 1}, {"threshold", 20}}},
       {"clamp", Unary, "clamp($x, $a, $b)", DEFINED_AS(clamp(x, a, b)), 2, {{"min", -kInfinity}, {"max", kInfinity}}},

@@ -3,6 +3,8 @@
 // Types and small helpers that need nothing from the hardware.
 
 #define UPFUSE_INLINE __device__ __forceinline__
+// For a lambda that may be long. As a call it would move the accumulators from registers to memory.
+#define UPFUSE_INLINED __attribute__((always_inline))
 
 namespace upfuse {
 

@@ -2,8 +2,7 @@
 
 // The steps that a generated epilogue is written in. Each takes `value(Spot)`, a pointwise expression.
 
-#include "reducers.cuh"
-#include "tile.cuh"
+#include "spatial_reductions.cuh"
 
 namespace upfuse {
 
@@ -48,26 +47,47 @@ UPFUSE_INLINE Fragment<K, To> pool(const Job<K>& job, const Value& value) {
   return result;
 }
 
+/// Stores a level without channels. The lanes of a cell all hold its values, so they share out the phases.
+template <class L, class K, class T, class Value>
+UPFUSE_INLINE void store_reduced(const Job<K>& job, T* output, const Value& value) {
+  constexpr int kPhases = Fragment<K, L>::kPhases, kTurns = smaller(kPhases & -kPhases, K::lanes);
+  const Int3 size = job.template size<L>();
+  const int turn = job.lane() % kTurns;
+#pragma unroll
+  for (int i = 0; i < K::rows * kPhases; i += kTurns) {
+    const int row = i / kPhases, phase = i % kPhases;
+    Spot at = job.template spot<L>(row, phase + turn, 0);
+    at.phase = phase;
+    at.turns = kTurns;
+    at.turn = turn;
+    T* const address = output + ((i64(at.n) * size.d + at.d) * size.h + at.h) * size.w + at.w;
+    const bool mine = (job.lane() < kTurns) & job.template has_pixel<L>(row, phase + turn);
+    store<1>(address, mine, [&](int) { return value(at); });
+  }
+}
+
 /// Stores straight from registers, in vectors along the channels if `ChannelsLast` and along w otherwise.
-template <class L, bool ChannelsLast, class K, class T, class Value>
+template <class L, class P, bool ChannelsLast, class K, class T, class Value>
 UPFUSE_INLINE void store_direct(const Job<K>& job, T* output, const Value& value) {
-  constexpr int kChannels = L::channels ? K::groups * K::group_outputs : 1;
+  constexpr int kChannels = P::channels;
   constexpr bool kAlongChannels = ChannelsLast && kChannels > 1;
   constexpr int kCount = kAlongChannels ? K::channel_run : L::vector;
   const Int3 size = job.template size<L>();
   const i64 plane = i64(size.d) * size.h * size.w;
   const auto store_vector = [&](int row, int phase, int column) {
     if ((kAlongChannels ? column : phase) % kCount != 0) return;
+    if (job.channel_distance(column) >= Tiling<K>::kChannelSpan) return;
     const Int3 p = job.template pixel<L>(row, phase);
     const i64 pixel = (i64(p.d) * size.h + p.h) * size.w + p.w;
-    const int n = job.cells[row].n, first = L::channels ? job.channel(0, job.lane()) : 0;
+    const int n = job.cells[row].n, first = P::first + job.channel(0, job.lane());
     const int further = job.channel_distance(column);
     T* const address = kAlongChannels ? output + ((n * plane + pixel) * kChannels + first) + further
                                       : output + ((i64(n) * kChannels + first) * plane + pixel) + further * plane;
-    const bool mine = L::channels ? job.has_channel(column) : job.lane() == 0;
-    store<kCount, K::streams_output>(address, mine & job.template has_pixel<L>(row, phase), [&](int i) {
-      return value(job.template spot<L>(row, kAlongChannels ? phase : phase + i, kAlongChannels ? column + i : column));
-    });
+    store<kCount, K::streams_output>(
+        address, job.has_channel(column) & job.template has_pixel<L>(row, phase), [&](int i) {
+          return value(
+              job.template spot<L>(row, kAlongChannels ? phase : phase + i, kAlongChannels ? column + i : column));
+        });
   };
   // In memory order, so that the pieces of a cache line follow each other.
   using F = Fragment<K, L>;

@@ -110,7 +110,7 @@ class FmaConvolution {
 
 template <class K>
 UPFUSE_INLINE void run_fma_kernel(const K& k) {
-  run_jobs(k, [](const Job<K>& job) { return FmaConvolution<K>(job).run(); });
+  run_jobs(k, [](const Job<K>& job) UPFUSE_INLINED { return FmaConvolution<K>(job).run(); });
 }
 
 }  // namespace upfuse

@@ -21,7 +21,7 @@ UPFUSE_INLINE void run_jobs(const K& k, const Source& source) {
 
 template <class K>
 UPFUSE_INLINE void run_load_kernel(const K& k) {
-  run_jobs(k, [&](const Job<K>& job) {
+  run_jobs(k, [&](const Job<K>& job) UPFUSE_INLINED {
     return compute<typename K::Level0>(job, [&](const Spot& at) { return k.input(at); });
   });
 }

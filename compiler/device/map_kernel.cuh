@@ -6,7 +6,7 @@
 
 namespace upfuse {
 
-/// `value(first, lane)` is the output's element `first + lane` in memory order.
+/// `value(first, lane)` is the result's element `first + lane` in memory order, and goes to `k.offset(first) + lane`.
 template <class K, class T, class Value>
 UPFUSE_INLINE void map_elements(const K& k, T* output, const Value& value) {
   using Index = typename K::Index;
@@ -22,7 +22,7 @@ UPFUSE_INLINE void map_elements(const K& k, T* output, const Value& value) {
 #pragma unroll
   for (int repeat = 0; repeat < K::repeats; ++repeat) {
     const Index first = start + repeat * K::threads * K::vector;
-    store<K::vector>(output + first, first < k.elements(), [&](int lane) { return values[repeat][lane]; });
+    store<K::vector>(output + k.offset(first), first < k.elements(), [&](int lane) { return values[repeat][lane]; });
   }
 }
 

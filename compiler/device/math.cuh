@@ -24,7 +24,7 @@ UPFUSE_INLINE float mish(float x) {
 
 UPFUSE_INLINE float softplus(float x, float beta, float threshold) {
   const float scaled = x * beta;
-  return scaled > threshold ? x : divide(maximum(scaled, 0.0f) + log1pf(fast_exp(-fabsf(scaled))), beta);
+  return choose(scaled > threshold, x, divide(maximum(scaled, 0.0f) + log1pf(fast_exp(-fabsf(scaled))), beta));
 }
 
 template <class... Rest>
@@ -34,6 +34,12 @@ UPFUSE_INLINE float polynomial(float x, float constant, Rest... higher) {
   } else {
     return fmaf(polynomial(x, higher...), x, constant);
   }
+}
+
+/// Near 0, where exp(x) - 1 would cancel, the series stands in for it.
+UPFUSE_INLINE float elu(float x, float alpha) {
+  const float series = x * polynomial(x, 1.0f, 0.5f, 1.0f / 6, 1.0f / 24, 1.0f / 120);
+  return choose(x > 0.0f, x, alpha * choose(x > -0.125f, series, fast_exp(x) - 1.0f));
 }
 
 /// The polynomial is a fit of log2 of the normal distribution's tail, and falls without bound beyond the fitted range.

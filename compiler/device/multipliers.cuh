@@ -15,23 +15,24 @@ template <class K>
 struct WarpMultiplier {
   /// This thread's share of the address of its patch rows.
   static UPFUSE_INLINE u32 patch_offset(int warp) {
-    return (warp / 4 * 32 * K::rows + warp % 4 * 16 + lane_index() % 16) * 16 +
-           lane_index() / 16 * Feeders<K>::kUnitBytes;
+    return (warp / 4 * 32 * K::rows + warp % 4 * 16 + lane_index() % 16) * 16;
   }
 
   template <int First, int End>
   static UPFUSE_INLINE void start(Accumulators<K>& sums, u32 patch, u32 weights) {
-    for_constants<First, End>([&](auto index) {
+    for_constants<First, End>([&](auto index) UPFUSE_INLINED {
       constexpr Product product = K::products[decltype(index)::value];
       constexpr int kColumns = product.slots * K::tile_channels;
       const int lane = lane_index();
+      const u32 own_patch = patch + lane / 16 * product.second_rows * 16;
       const u32 own_weights = weights + product.weights_at + (lane / 8 % 2 * kColumns + lane / 16 * 8 + lane % 8) * 16;
 #pragma unroll
       for (int unit = 0; unit < K::chunk_units; unit += 2) {
         Words<16> a[K::rows / 2];
 #pragma unroll
         for (int fragment = 0; fragment < K::rows / 2; ++fragment) {
-          a[fragment] = load_matrices<4>(patch + unit * Feeders<K>::kUnitBytes + (product.row + fragment * 64) * 16);
+          a[fragment] =
+              load_matrices<4>(own_patch + unit * Feeders<K>::kUnitBytes + (product.row + fragment * 64) * 16);
         }
         const auto multiply = [&](int column, u32 b0, u32 b1) {
 #pragma unroll
@@ -78,7 +79,7 @@ struct WarpgroupMultiplier {
   template <int First, int End>
   static UPFUSE_INLINE void start(Accumulators<K>& sums, u32 patch, u32 weights) {
     constexpr int kUnitBytes = Feeders<K>::kUnitBytes;
-    for_constants<First, End>([&](auto index) {
+    for_constants<First, End>([&](auto index) UPFUSE_INLINED {
       constexpr int kIndex = decltype(index)::value;
       constexpr Product product = K::products[kIndex];
       constexpr int kColumns = product.slots * K::tile_channels;
@@ -91,7 +92,7 @@ struct WarpgroupMultiplier {
         for (int fragment = 0; fragment < K::rows / 2; ++fragment) {
           WarpgroupMultiply<typename K::Operand, kColumns>::run(
               &sums[fragment][product.first_slot * K::tile_channels / 2],
-              descriptor(patch, unit * kUnitBytes + (product.row + fragment * 64) * 16, kUnitBytes),
+              descriptor(patch, unit * kUnitBytes + (product.row + fragment * 64) * 16, product.second_rows * 16),
               descriptor(weights, product.weights_at + unit * kColumns * 16, kColumns * 16));
         }
       }

@@ -29,6 +29,12 @@ UPFUSE_INLINE const T* anchored(const T* base) {
 UPFUSE_INLINE float as_float(u32 bits) { return __uint_as_float(bits); }
 UPFUSE_INLINE u32 as_bits(float value) { return __float_as_uint(value); }
 
+/// Unlike `?:`, never a branch, which would keep the loads and arithmetic of neighbouring elements from overlapping.
+UPFUSE_INLINE float choose(bool condition, float yes, float no) {
+  asm("{ .reg .pred p; setp.ne.b32 p, %2, 0; selp.f32 %0, %0, %1, p; }" : "+f"(yes) : "f"(no), "r"(int(condition)));
+  return yes;
+}
+
 #define UPFUSE_UNARY(name, instruction)    \
   UPFUSE_INLINE float name(float x) {      \
     asm(instruction " %0, %0;" : "+f"(x)); \

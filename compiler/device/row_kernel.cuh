@@ -35,8 +35,15 @@ class Row {
     Reducer own;
     for_each_vector([&](Index first, bool inside) {
       Reducer next = own;
+      if constexpr (is_same<decltype(value(first, 0)), Reducer>) {
+        next.merge(value(first, 0));
+      } else {
+        float values[K::vector];
+        bool all[K::vector];
 #pragma unroll
-      for (int lane = 0; lane < K::vector; ++lane) take(next, value(first, lane));
+        for (int lane = 0; lane < K::vector; ++lane) values[lane] = value(first, lane), all[lane] = true;
+        next.merge(summarise<Reducer>(values, all));
+      }
       if (inside) own = next;
     });
     return merge_threads(own);
@@ -69,15 +76,6 @@ class Row {
   }
 
  private:
-  template <class Reducer>
-  static UPFUSE_INLINE void take(Reducer& reducer, float value) {
-    reducer.add(value);
-  }
-  template <class Reducer>
-  static UPFUSE_INLINE void take(Reducer& reducer, const Reducer& partial) {
-    reducer.merge(partial);
-  }
-
   template <class Body>
   UPFUSE_INLINE void for_each_vector(const Body& body) const {
     constexpr int kStep = K::lanes * K::vector;
@@ -89,7 +87,7 @@ class Row {
         body(smaller(first, end_ - K::vector), first < end_);
       }
     } else {
-#pragma unroll 4
+#pragma unroll(K::vector == 1 ? 8 : 4)
       for (Index first = begin_ + lane_ * K::vector; first < end_; first += kStep) body(first, true);
     }
   }

@@ -67,25 +67,33 @@ struct Round {
 };
 
 /// A worker's staging buffers, and the barriers by which it hands them to its copier warps and gets them back.
+/// Getting them back is a barrier in memory, where the worker's warps need not wait for each other.
 template <class K>
 struct StagingBuffers {
   static constexpr int kThreads = (K::warps + K::copiers) * 32;
   Worker& worker;
 
+  static UPFUSE_INLINE u32 freed(int buffer) { return shared_memory() + K::staging_barriers_at + buffer * 8; }
+  static UPFUSE_INLINE void init() {
+    for (int i = 0; i < K::workers * K::staging_buffers; ++i) barrier_init(freed(i), K::copiers * 32);
+  }
+
   UPFUSE_INLINE int index() const { return worker.index * K::staging_buffers + worker.staging_buffer; }
   UPFUSE_INLINE u32 data() const { return shared_memory() + K::staging_at + index() * K::staging_bytes; }
-  UPFUSE_INLINE void wait_freed() const { sync_threads(1 + 2 * index(), kThreads); }
-  UPFUSE_INLINE void signal_freed() const { signal_threads(1 + 2 * index(), kThreads); }
-  UPFUSE_INLINE void wait_filled() const { sync_threads(2 + 2 * index(), kThreads); }
-  UPFUSE_INLINE void signal_filled() const { signal_threads(2 + 2 * index(), kThreads); }
+  UPFUSE_INLINE void wait_freed() const { barrier_wait(freed(index()), worker.staging_lap ^ 1); }
+  UPFUSE_INLINE void signal_freed() const { barrier_arrive(freed(index()), true); }
+  UPFUSE_INLINE void wait_filled() const { sync_threads(1 + K::workers + index(), kThreads); }
+  UPFUSE_INLINE void signal_filled() const { signal_threads(1 + K::workers + index(), kThreads); }
   UPFUSE_INLINE void advance() const {
-    worker.staging_buffer = worker.staging_buffer + 1 == K::staging_buffers ? 0 : worker.staging_buffer + 1;
+    worker.staging_lap ^= ++worker.staging_buffer == K::staging_buffers;
+    worker.staging_buffer = worker.staging_buffer == K::staging_buffers ? 0 : worker.staging_buffer;
   }
 };
 
 /// `S` gives the staging's layout: `channels` at a time, in rows of `row_length` elements that hold up to `runs` runs.
 /// Channels that lie `period` apart are aligned alike, and with `aligned` all runs start and end on 16 bytes.
-template <class K, class L, class S, class T>
+/// With `paced`, the values for a buffer are computed only once it is free.
+template <class K, class L, class P, class S, class T>
 class StagedStore {
  public:
   UPFUSE_INLINE StagedStore(const Job<K>& job, T* output) : job_(job), output_(output) {}
@@ -93,18 +101,18 @@ class StagedStore {
   /// By the worker. It also copies the buffers out, unless it has `K::copiers` warps for that.
   template <class Value>
   UPFUSE_INLINE void store(const Value& value) {
-    for_each_round(
-        [&](const R& round, const Runs& runs, int first_phase) { store_round(round, runs, first_phase, value); });
+    for_each_round([&](const R& round, const Runs& runs, int first_phase)
+                       UPFUSE_INLINED { store_round(round, runs, first_phase, value); });
   }
 
   /// By those warps.
   UPFUSE_INLINE void copy() {
-    for_each_round([&](const R&, const Runs& runs, int) {
+    for_each_round([&](const R&, const Runs& runs, int) UPFUSE_INLINED {
       Copies copies[kAlignments];
       plan_copies(runs, copies);
       const StagingBuffers<K> buffers{job_.worker};
 #pragma unroll 1
-      for (int first = 0; first < K::tile_channels; first += S::channels, buffers.advance()) {
+      for (int first = 0; first < kChannels; first += S::channels, buffers.advance()) {
         buffers.wait_filled();
         copy_out(copies, first);
         buffers.signal_freed();
@@ -118,6 +126,7 @@ class StagedStore {
   static constexpr int kCopiers = K::copiers > 0 ? K::copiers : K::warps;
   static constexpr Int3 kPass = K::pass / L::pool;
   static constexpr int kSize = sizeof(T), kVector = 16 / kSize;
+  static constexpr int kChannels = smaller(K::tile_channels, Tiling<K>::kChannelSpan);
   static constexpr int kColumns = S::channels / K::lanes;
   static constexpr int kRowBytes = S::row_length * kSize;
   static constexpr int kWidth = S::aligned ? smaller(L::vector, kVector) : 1;
@@ -156,7 +165,7 @@ class StagedStore {
       const int depth = job_.template pixel<L>(0, first_phase).d;
       if (!within(depth, size.d)) continue;
       channel_pixels_ = i64(size.d) * size.h * size.w;
-      plane_ = (i64(job_.cells[0].n) * K::groups * K::group_outputs + job_.first_channel) * channel_pixels_ +
+      plane_ = (i64(job_.cells[0].n) * P::channels + P::first + job_.first_channel) * channel_pixels_ +
                i64(depth) * size.h * size.w;
       Runs runs;
 #pragma unroll
@@ -185,9 +194,10 @@ class StagedStore {
 
     const StagingBuffers<K> buffers{job_.worker};
 #pragma unroll
-    for (int first = 0; first < K::tile_channels; first += S::channels, buffers.advance()) {
+    for (int first = 0; first < kChannels; first += S::channels, buffers.advance()) {
       if constexpr (K::copiers > 0) buffers.wait_freed();
       const u32 rows = buffers.data() + job_.lane() * kRowBytes;
+      const float zero = S::paced && first > 0 ? job_.late_zero() : -0.0f;
 #pragma unroll
       for (int i = 0; i < kColumns * K::rows * R::kLines; ++i) {
         const int column = first / K::lanes + i / (K::rows * R::kLines), row = i / R::kLines % K::rows,
@@ -195,7 +205,10 @@ class StagedStore {
         const u32 channel = job_.lane() * K::channel_run % S::period + job_.channel_distance(column) % S::period;
         const u32 address = rows + (places[row][line] + skew(channel, begins[row][line])) * kSize;
         stage_line(address + column % kColumns * K::lanes * kRowBytes, row, first_phase + line * kPass.w, column,
-                   value);
+                   [&](Spot at) UPFUSE_INLINED {
+                     at.zero = zero;
+                     return value(at);
+                   });
       }
       if constexpr (K::copiers > 0) {
         buffers.signal_filled();
@@ -298,14 +311,14 @@ class StagedStore {
   i64 plane_, channel_pixels_;
 };
 
-template <class L, class S, class K, class T, class Value>
+template <class L, class P, class S, class K, class T, class Value>
 UPFUSE_INLINE void store_staged(const Job<K>& job, T* output, const Value& value) {
-  StagedStore<K, L, S, T>(job, output).store(value);
+  StagedStore<K, L, P, S, T>(job, output).store(value);
 }
 
-template <class L, class S, class K, class T>
+template <class L, class P, class S, class K, class T>
 UPFUSE_INLINE void copy_staged(const Job<K>& job, T* output) {
-  StagedStore<K, L, S, T>(job, output).copy();
+  StagedStore<K, L, P, S, T>(job, output).copy();
 }
 
 }  // namespace upfuse

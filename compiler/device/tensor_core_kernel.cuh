@@ -19,8 +19,9 @@ class TensorCoreWorker {
         weights_(F::weight_ring()) {}
 
   UPFUSE_INLINE void run() {
-    T::for_each_tile(k_, worker_.index, [&](Index tile) {
-      const Ring start = patch_;
+    if constexpr (!F::kStreams) barrier_wait(F::resident_barrier(), 0);
+    T::for_each_tile(k_, worker_.index, [&](Index tile) UPFUSE_INLINED {
+      const typename F::PatchRing start = patch_;
       resident_ = weights_.memory;
 #pragma unroll 1
       for (int i = 0; i < T::kJobs; ++i) {
@@ -28,6 +29,9 @@ class TensorCoreWorker {
         run_job(tile, T::first_job() + i, !K::keeps_patch || i == T::kJobs - 1);
       }
     });
+    // A warp that has signalled a barrier stays until its copiers have passed it.
+    const StagingBuffers<K> buffers{worker_};
+    for (int i = 0; i < K::staging_buffers && K::copiers > 0; ++i, buffers.advance()) buffers.wait_freed();
   }
 
  private:
@@ -63,7 +67,7 @@ class TensorCoreWorker {
     Sums::for_each([&](int row, int phase, int column) {
       sum_of(sums, row, phase, column) = K::adds_bias_last ? 0.0f : biases[column];
     });
-    F::with_routine(index, [&](auto routine) { multiply<decltype(routine)::value>(sums, frees_patch); });
+    F::with_routine(index, [&](auto routine) UPFUSE_INLINED { multiply<decltype(routine)::value>(sums, frees_patch); });
     if (K::workers > 1 && tile >= k_.tiles()) return;
     Sums result;
     result.for_each([&](int row, int phase, int column) {
@@ -83,12 +87,13 @@ class TensorCoreWorker {
 #pragma unroll 1
     for (int chunk = 0; chunk < F::kChunks; ++chunk, patch_.advance()) {
       patch_.wait_filled();
+      if constexpr (F::kWorkersPublish) publish_shared();
       const u32 patch_release = frees_patch ? patch_.freed() : 0;
       if constexpr (kFirst == kEnd) {  // phases without taps
         sync_warp();
         Releases{patch_release, 0}.send();
       }
-      for_constants<kFirst, kEnd>([&](auto index) {
+      for_constants<kFirst, kEnd>([&](auto index) UPFUSE_INLINED {
         constexpr Stage stage = K::stages[decltype(index)::value];
         if constexpr (F::kStreams) weights_.wait_filled();
         Multiplier::template start<stage.first_product, stage.end_product>(
@@ -113,8 +118,8 @@ class TensorCoreWorker {
 
   const K& k_;
   Worker worker_;
-  Ring patch_;
-  Ring weights_;
+  typename F::PatchRing patch_;
+  typename F::WeightRing weights_;
   /// The next stage's weights, when they are not streamed.
   u32 resident_ = 0;
 };
@@ -124,9 +129,7 @@ template <class K>
 UPFUSE_INLINE void run_copier(const K& k, int warp) {
   using T = Tiling<K>;
   Worker worker{warp / K::copiers, warp % K::copiers};
-  const StagingBuffers<K> buffers{worker};
-  for (int i = 0; i < K::staging_buffers; ++i, buffers.advance()) buffers.signal_freed();
-  T::for_each_tile(k, worker.index, [&](typename K::Index tile) {
+  T::for_each_tile(k, worker.index, [&](typename K::Index tile) UPFUSE_INLINED {
 #pragma unroll 1
     for (int i = 0; i < T::kJobs && tile < k.tiles(); ++i) k.copy_out(Job<K>(k, worker, tile, T::first_job() + i));
   });
@@ -141,10 +144,13 @@ UPFUSE_INLINE void run_tensor_core_kernel(const K& k) {
     for (int worker = 0; worker < K::workers; ++worker) {
       F::patch_ring(worker).init(K::loader_warps * 32, K::warps * Multiplier<K>::kReporters);
     }
+    if constexpr (!F::kStreams) barrier_init(F::resident_barrier(), K::uses_wgmma ? 1 : K::threads);
+    store_shared<4>(shared_memory() + K::zero_at, {as_bits(-0.0f)});
+    if constexpr (K::copiers > 0) StagingBuffers<K>::init();
   }
-  if constexpr (!F::kStreams) F::load_all_weights(k);
   if constexpr (K::uses_wgmma || K::bulk_weights) publish_shared();
   sync_block();
+  if constexpr (!F::kStreams) F::load_all_weights(k);
 
   const int warp = warp_index();
   if (warp < kWorkerWarps) {

@@ -18,6 +18,10 @@ struct Spot {
   int c_first, c_lane, w_first, w_lane;
   /// Where a Fragment keeps it.
   int row, phase, column;
+  /// Added to what a Fragment holds. See `Job::late_zero`.
+  float zero = -0.0f;
+  /// Where the lanes of a cell take turns at `turns` phases from `phase` on, which of them this is.
+  int turns = 1, turn = 0;
 
   /// The element in channel c, given the one in channel 0.
   template <class T>
@@ -51,14 +55,17 @@ struct Tiling {
 
   /// The cell `position` places into `tile`. Positions past the tile's end serve its halo.
   static UPFUSE_INLINE Cell locate(const K& k, Index tile, int position) {
-    const Index first = tile * kCells;
+    const Int3 cells = k.cells();
+    // Where each sample has tiles of its own, its planes are counted from its first.
+    const Index sample_tiles = ceil_div(cells.d * k.plane_cells(), kCells);
+    const Index sample = K::pads_samples ? tile / sample_tiles : 0;
+    const Index first = (tile - sample * sample_tiles) * kCells;
     const Index plane = (K::spans_planes ? first + position : first) / k.plane_cells();
     const Index start = first - plane * k.plane_cells();
     const Index row = (K::within_rows ? start : start + position) / k.pitch();
-    const Int3 cells = k.cells();
-    return {int(plane / cells.d),
+    return {int(K::pads_samples ? sample : plane / cells.d),
             {int(plane % cells.d), int(row), int(start + position - row * k.pitch())},
-            plane < Index(k.batch()) * cells.d};
+            K::pads_samples ? plane < cells.d && sample < k.batch() : plane < Index(k.batch()) * cells.d};
   }
 
   /// How far apart a worker's tiles are. Neighbouring tiles run at the same time, which DRAM needs: it is slow to
@@ -75,13 +82,19 @@ struct Tiling {
   }
 };
 
-/// The conv's output after pools of `Pool` in all, with its channels or reduced over them.
+/// The conv's output after pools of `Pool` in all, with its channels or reduced over them, and the same for its width.
 /// Vector accesses along w are `Vector` long.
-template <Int3 Pool, bool Channels, int Vector>
+template <Int3 Pool, bool Channels, bool Width, int Vector>
 struct Level {
   static constexpr Int3 pool = Pool;
-  static constexpr bool channels = Channels;
+  static constexpr bool channels = Channels, width = Width;
   static constexpr int vector = Vector;
+};
+
+/// Where a store's channels lie among the `Channels` of its tensor, which may be a concatenation.
+template <int Channels, int First>
+struct Part {
+  static constexpr int channels = Channels, first = First;
 };
 
 /// A thread's share of one value of level `L` in one job.
@@ -91,7 +104,13 @@ struct Fragment {
   static constexpr int kColumns = L::channels ? Tiling<K>::kColumns : 1;
   float values[K::rows][kPhases][kColumns];
 
-  UPFUSE_INLINE float operator[](const Spot& at) const { return values[at.row][at.phase][L::channels ? at.column : 0]; }
+  UPFUSE_INLINE float operator[](const Spot& at) const {
+    if constexpr (L::channels) return values[at.row][at.phase][at.column] + at.zero;
+    float value = values[at.row][at.phase][0];
+#pragma unroll
+    for (int i = 1; i < at.turns; ++i) value = at.turn == i ? values[at.row][at.phase + i][0] : value;
+    return value;
+  }
 
   /// Calls `body(row, phase, column)` for each, unrolled.
   template <class Body>
@@ -110,8 +129,9 @@ struct Fragment {
 /// What a worker keeps from job to job.
 struct Worker {
   int index, warp;
-  /// Which buffer of staged_store.cuh is next.
+  /// Which buffer of staged_store.cuh is next, and whether they have all been used an odd number of times.
   int staging_buffer = 0;
+  u32 staging_lap = 0;
 };
 
 /// One job, as one thread sees it.
@@ -125,7 +145,7 @@ struct Job {
   Index tile;
   /// Within the worker.
   u32 thread;
-  int channel_tile, first_channel, end_channel;
+  int channel_tile, first_channel, end_channel, pass;
   Int3 first_phase;
   Cell cells[K::rows];
 
@@ -135,8 +155,9 @@ struct Job {
     const int span_start = K::mixes_groups ? 0 : T::group_of(job) * T::kChannelSpan;
     first_channel = span_start + (K::groups == 1 ? channel_tile : channel_tile % T::kTilesPerSpan) * K::tile_channels;
     end_channel = span_start + T::kChannelSpan;
-    constexpr Int3 pass = K::pass, passes = K::cell / K::pass;
-    first_phase = passes.point(u32(job) % T::kPasses) * pass;
+    constexpr Int3 phases = K::pass, passes = K::cell / K::pass;
+    pass = u32(job) % T::kPasses;
+    first_phase = passes.point(pass) * phases;
 #pragma unroll
     for (int row = 0; row < K::rows; ++row) cells[row] = T::locate(k, tile, position(row));
   }
@@ -151,6 +172,12 @@ struct Job {
   }
 
   UPFUSE_INLINE void sync() const { sync_threads(K::workers == 1 ? 1 : 1 + worker.index, T::kThreads); }
+  /// The worker's own shared memory for spatial_reductions.cuh.
+  UPFUSE_INLINE u32 scratch() const { return shared_memory() + K::scratch_at + worker.index * K::scratch_bytes; }
+
+  /// A zero that is not known before the last barrier. Without it ptxas does all of an epilogue's arithmetic first, and
+  /// none of it overlaps the stores.
+  static UPFUSE_INLINE float late_zero() { return as_float(load_shared<4>(shared_memory() + K::zero_at).word[0]); }
 
   /// How far a thread's `column` lies from its first. Its channels come in runs of `K::channel_run`, which take
   /// turns among the lanes of a cell.
@@ -168,14 +195,15 @@ struct Job {
   template <class L>
   UPFUSE_INLINE Int3 size() const {
     constexpr Int3 pool = L::pool;
-    return k.output_size() / pool;
+    const Int3 pooled = k.output_size() / pool;
+    return {pooled.d, pooled.h, L::width ? pooled.w : 1};
   }
 
   /// May lie outside the tensor.
   template <class L>
   UPFUSE_INLINE Int3 pixel(int row, int phase) const {
-    constexpr Int3 pool = L::pool, cell = K::cell / L::pool, pass = K::pass / L::pool, origin = K::origin / L::pool;
-    return cells[row].place * cell + first_phase / pool + (pass.point(phase) + origin);
+    constexpr Int3 pool = L::pool, cell = K::cell / L::pool, phases = K::pass / L::pool, origin = K::origin / L::pool;
+    return cells[row].place * cell + first_phase / pool + (phases.point(phase) + origin);
   }
 
   template <class L>

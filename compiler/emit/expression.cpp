@@ -1,6 +1,7 @@
 #include "compiler/emit/expression.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "ir/storage.h"
 
@@ -112,6 +113,14 @@ std::string Expression::coordinate(const std::string& value) {
   return name;
 }
 
+void Expression::follow_spans(const std::string& from, const std::string& to, const Size& alignment,
+                              const std::function<std::string(const std::string&, int64_t)>& move) {
+  for (const Span& span : std::vector(spans_)) {
+    const bool follows = span.vector > 1 && span.terms == Terms{{from, 1}} && alignment.is_multiple_of(span.vector);
+    if (follows) spans_.push_back({{{to, 1}}, move(span.first, span.vector), span.lane, span.vector});
+  }
+}
+
 std::string Expression::compute(NodeId id, const Place& place) {
   const Node& node = writer_.builder().graph()[id];
   if (const auto* extent = node.as<Extent>()) return str("float", extent->size);
@@ -143,8 +152,13 @@ std::string Expression::reindex(const Node& node, const Place& place) {
   for (size_t i = 0; i < reindex.axes.size(); ++i) {
     const Reindex::Axis& axis = reindex.axes[i];
     std::string wanted = axis.from < 0 ? "0" : place[axis.from];
+    if (axis.leaves_gaps) tests.push_back(str("(", wanted, " % ", axis.divisor, " == 0)"));
     if (axis.divisor != 1 || axis.offset != 0) {
       wanted = coordinate(plus(axis.divisor == 1 ? wanted : str(wanted, " / ", axis.divisor), axis.offset));
+    }
+    if (axis.from >= 0 && axis.divisor == 1 && axis.offset != 0 && !axis.may_leave) {
+      follow_spans(place[axis.from], wanted, axis.offset,
+                   [&](const std::string& first, int64_t) { return str("(", plus(first, axis.offset), ")"); });
     }
     if (axis.may_leave) {
       if (reindex.boundary == Boundary::Constant)
@@ -156,7 +170,8 @@ std::string Expression::reindex(const Node& node, const Place& place) {
     source.push_back(wanted);
   }
   const std::string inside = value(node.operands[0], source);
-  return tests.empty() ? inside : str(join(tests, " && "), " ? ", inside, " : ", float_literal(reindex.fill));
+  return tests.empty() ? inside
+                       : str("choose(", join(tests, " & "), ", ", inside, ", ", float_literal(reindex.fill), ")");
 }
 
 // Every piece is read, at the nearest place that it has: a branch would keep loads from overlapping.
@@ -168,11 +183,18 @@ std::string Expression::concatenate(const Node& node, const Place& place) {
     const Size length = writer_.builder().graph()[node.operands[i]].shape[axis];
     Place source = place;
     source[axis] = coordinate(str("clip(", plus(place[axis], 0 - start), ", 0, ", int_text(length - 1), ")"));
+    if (start.is_fixed() && length.is_fixed()) {
+      follow_spans(place[axis], source[axis], std::gcd(start.hint(), length.hint()),
+                   [&](const std::string& first, int64_t vector) {
+                     return str("clip(", plus(first, 0 - start), ", 0, ", length - vector, ")");
+                   });
+    }
     const std::string piece = value(node.operands[i], source);
     start = start + length;
-    text += i + 1 == node.operands.size() ? piece : str(place[axis], " < ", int_text(start), " ? ", piece, " : ");
+    text +=
+        i + 1 == node.operands.size() ? piece : str("choose(", place[axis], " < ", int_text(start), ", ", piece, ", ");
   }
-  return text;
+  return text + std::string(node.operands.size() - 1, ')');
 }
 
 std::string Expression::pool(const Node& node, const Place& place, const std::string& name) {

@@ -13,7 +13,7 @@ using namespace ir;
 /// Writes one row kernel. It walks the anchor's operand, or else partial results that an earlier step has stored.
 class RowEmitter {
  public:
-  RowEmitter(PlanBuilder& builder, const Group& group, std::optional<BufferId> partials)
+  RowEmitter(PlanBuilder& builder, const Group& group, std::optional<BufferId> partials, bool may_split = true)
       : builder_(builder), graph_(builder.graph()), group_(group), partials_(partials), writer_(builder) {
     const Node& anchor = graph_[group.anchor];
     const std::vector<BufferId> sources =
@@ -33,14 +33,14 @@ class RowEmitter {
       if (reduced != 1) {
         reduced_.push_back({axis, reduced});
         problem_.length = problem_.length * reduced;
-        if (kept == 1) run_.push_back(reduced_.back());
-        if (kept == 1) run = run * reduced;
+        run_.push_back(reduced_.back());
+        run = run * reduced;
       }
     }
     const auto is_element = [](const auto& member) { return !member.second.reduced; };
     problem_ = {elements(anchor.shape), problem_.length, run,
                 partials ? 16 : static_cast<int64_t>(size_of(builder.spec().dtype)),
-                !partials && std::none_of(group.members.begin(), group.members.end(), is_element) && !reduced_.empty()};
+                may_split && std::none_of(group.members.begin(), group.members.end(), is_element) && !reduced_.empty()};
     schedule_ = schedule_rows(problem_, builder.plan().target);
   }
 
@@ -66,7 +66,7 @@ class RowEmitter {
     return id;
   }
 
-  void emit_whole(const std::vector<BufferId>& targets) {
+  void emit_whole(const std::vector<Destination>& targets) {
     begin();
     Code& code = writer_.code();
     Expression per_row(writer_, {}, {});
@@ -82,7 +82,8 @@ class RowEmitter {
         held_[id] = per_row.value(id, result_place());
       }
     }
-    for (const BufferId target : targets) {
+    for (const Destination& destination : targets) {
+      const BufferId target = destination.buffer;
       const Buffer buffer = builder_.buffer(target);
       if (group_.members.at(buffer.node).reduced) {
         code.line("row.store_result(", writer_.write(target), " + ", Expression::offset(buffer, result_place()), ", ",
@@ -148,6 +149,9 @@ class RowEmitter {
     const Shape strides = strides_of(shape_, layout_);
     for (const Loop& loop : run_) span.terms.emplace_back(place[loop.axis], strides[loop.axis]);
     if (problem_.run != problem_.length) span.first = str("first % Index(", problem_.run.text(), ")");
+    // A block of channels starts at the row's own.
+    if (!run_.empty() && row_place_[run_[0].axis] != "0")
+      span.first += str(" + i64(", row_place_[run_[0].axis], ") * ", strides[run_[0].axis]);
     Expression expression(writer_, {span}, held_);
     const std::string result = value(expression, place);
     code.line("return ", result, ";");
@@ -189,10 +193,11 @@ class RowEmitter {
 
 }  // namespace
 
-void emit_rows(PlanBuilder& builder, const Group& group, const std::vector<BufferId>& targets) {
-  RowEmitter first(builder, group, {});
+void emit_rows(PlanBuilder& builder, const Group& group, const std::vector<Destination>& targets) {
+  const auto gathered = builder.partials.find(group.anchor);
+  RowEmitter first(builder, group, gathered != builder.partials.end() ? std::optional(gathered->second) : std::nullopt);
   if (first.splits()) {
-    RowEmitter(builder, group, first.emit_parts()).emit_whole(targets);
+    RowEmitter(builder, group, first.emit_parts(), false).emit_whole(targets);
   } else {
     first.emit_whole(targets);
   }

@@ -28,8 +28,7 @@ void write_geometry(KernelWriter& w, const TileProblem& problem, const TileSched
   Code& code = w.code();
   // A small output should stay in the L2 cache for its reader.
   constexpr double kLargeOutput = 1 << 25;
-  const bool streams = problem.convolves && problem.stores.front().layout == Layout::Contiguous &&
-                       problem.output_elements() > kLargeOutput;
+  const bool streams = problem.convolves && problem.stores_planes() && problem.output_elements() > kLargeOutput;
   code.line("// Geometry: see tile.cuh.");
   // Idle workers count a little past the last tile.
   code.line("using Index = ", w.builder().index_type((tiles.count + 4096) * tiles.size), ";");
@@ -57,6 +56,7 @@ void write_geometry(KernelWriter& w, const TileProblem& problem, const TileSched
   w.constants(
       "int", {{"tile_channels", str(s.tile_channels)}, {"channel_run", str(s.channel_run)}, {"slices", str(s.slices)}});
   w.constants("bool", {{"spans_planes", word(tiles.span_planes)},
+                       {"pads_samples", word(tiles.span_planes && problem.separates_samples)},
                        {"within_rows", word(tiles.mode == RowMode::Whole)},
                        {"mixes_groups", word(s.mixes_groups)},
                        {"streams_output", word(streams)}});
@@ -64,6 +64,13 @@ void write_geometry(KernelWriter& w, const TileProblem& problem, const TileSched
                       {"staging_buffers", str(s.staging.buffers)},
                       {"staging_bytes", str(s.staging.buffer_bytes)},
                       {"copiers", str(s.staging.copiers)}});
+  w.constants("int", {{"zero_at", str(kZeroAt)},
+                      {"scratch_at", str(s.staging_at + s.workers * s.staging.bytes())},
+                      {"scratch_bytes", str(s.scratch_bytes)}});
+  if (!problem.row_reductions.empty()) {
+    w.constants("int", {{"row_strips", str(tiles.pitch.hint() / 16)}});
+    w.constants("bool", {{"rows_are_full", word(tiles.pitch * cells.cell[2] == problem.output[2])}});
+  }
   if (s.staging.channels == 0) return;
   code.open("struct Staging");
   w.constants("int", {{"channels", str(s.staging.channels)},
@@ -71,7 +78,7 @@ void write_geometry(KernelWriter& w, const TileProblem& problem, const TileSched
                       {"row_length", str(s.staging.row_length)},
                       {"period", str(s.staging.period)}});
   w.constants("int", {{"strips", str(s.staging.strips)}, {"edge_strips", str(s.staging.edge_strips)}});
-  w.constants("bool", {{"aligned", word(s.staging.aligned)}});
+  w.constants("bool", {{"aligned", word(s.staging.aligned)}, {"paced", word(paces_stores(problem, s))}});
   code.close(";");
 }
 
@@ -89,6 +96,31 @@ void write_taps(KernelWriter& w, const TileProblem& problem, const TileSchedule&
   w.constants("bool", {{"unrolls", word(unrolls_taps(problem, s))}});
 }
 
+/// The patch rows of the two halves of an instruction's inputs. The lower comes first in the instruction.
+std::pair<int64_t, int64_t> rows_of(const Product& product, const TileSchedule& s) {
+  const int64_t row = s.tiles->patch_row(product.offset);
+  return {row, product.second_offset ? s.tiles->patch_row(*product.second_offset) : row + s.feeding.patch_pitch};
+}
+
+/// For each product of the pass that has weights of its own, the taps of its slots; twice over if they may be paired.
+std::vector<Ints> taps_of_products(const TileSchedule& s, size_t pass) {
+  const PassTable& table = *s.passes;
+  std::vector<Ints> products;
+  int64_t first = 0;
+  for (const Product& product : table.routines[table.routine_of_pass[pass]]) {
+    if (product.shares_weights) continue;
+    Ints& taps = products.emplace_back();
+    const auto add = [&](const Ints& all, Ints::iterator place) {
+      taps.insert(place, all.begin() + first, all.begin() + first + product.slots);
+    };
+    add(table.taps[pass], taps.end());
+    const auto [row, second_row] = rows_of(product, s);
+    if (!table.second_taps.empty()) add(table.second_taps[pass], second_row < row ? taps.begin() : taps.end());
+    first += product.slots;
+  }
+  return products;
+}
+
 void write_products(KernelWriter& w, const TileSchedule& s) {
   const int64_t slot_bytes = s.tile_channels * s.feeding.chunk_units * 16;
   std::vector<std::string> products;
@@ -100,9 +132,12 @@ void write_products(KernelWriter& w, const TileSchedule& s) {
     for (const size_t end : stage_ends(routine, s.feeding.stage_slots)) {
       const size_t first_product = products.size();
       int64_t bytes = 0;
-      for (; next < end; bytes += routine[next++].slots * slot_bytes) {
+      for (; next < end; ++next) {
         const Product& product = routine[next];
-        products.push_back(braced(Ints{s.tiles->patch_row(product.offset), product.first_slot, product.slots, bytes}));
+        bytes += product.weight_slots() * slot_bytes;
+        const auto [row, second_row] = rows_of(product, s);
+        products.push_back(braced(Ints{std::min(row, second_row), std::abs(second_row - row), product.first_slot,
+                                       product.slots, bytes - product.slots * slot_bytes}));
       }
       stages.push_back(str("{", first_product, ", ", products.size(), ", ", bytes, "}"));
     }
@@ -147,9 +182,13 @@ void write_feeding(KernelWriter& w, const TileProblem& problem, const TileSchedu
   w.constants("int", {{"loader_warps", str(f.loader_warps)},
                       {"load_chunks", str(f.load_chunks)},
                       {"load_batch", str(f.load_batch)},
-                      {"input_vector", str(problem.input_vector)}});
+                      {"channel_vector", str(problem.channel_vector())},
+                      {"pixel_vector", str(s.tiles->pixel_vector)}});
+  w.constants("int",
+              {{"resident_barrier_at", str(kResidentBarrierAt)}, {"staging_barriers_at", str(kStagingBarriersAt)}});
   w.constants("int", {{"worker_registers", str(f.worker_registers)}, {"feeder_registers", str(f.feeder_registers)}});
   w.constants("bool", {{"uses_wgmma", word(s.engine == Engine::Wgmma)},
+                       {"loads_along_channels", word(problem.input_vector() > 1)},
                        {"keeps_patch", word(f.keeps_patch)},
                        {"adds_bias_last", word(s.engine == Engine::Wgmma && s.spare_registers() >= s.columns() + 24)},
                        {"bulk_weights", word(f.weights == Feeding::Bulk)}});
@@ -174,16 +213,9 @@ BufferId add_packed_weights(PlanBuilder& builder, ir::NodeId conv, const TilePro
   if (s.uses_tensor_cores()) {
     packing.kind = Packing::TensorCore;
     packing.chunks = s.feeding.chunks;
-    packing.chunk_units = s.feeding.chunk_units;
-    for (size_t pass = 0; pass < s.passes->taps.size(); ++pass) {
-      std::vector<Ints>& products = packing.taps.emplace_back();
-      auto tap = s.passes->taps[pass].begin();
-      for (const Product& product : s.passes->routines[s.passes->routine_of_pass[pass]]) {
-        products.emplace_back(tap, tap + product.slots);
-        tap += product.slots;
-      }
-    }
-    per_channel = s.passes->total_slots * packing.chunks * packing.chunk_units * 16 /
+    packing.chunk_units = s.passes->second_taps.empty() ? s.feeding.chunk_units : 1;
+    for (size_t pass = 0; pass < s.passes->taps.size(); ++pass) packing.taps.push_back(taps_of_products(s, pass));
+    per_channel = s.passes->weight_slots * packing.chunks * s.feeding.chunk_units * 16 /
                   static_cast<int64_t>(size_of(problem.dtype));
   }
   return builder.add({Buffer::Constant,

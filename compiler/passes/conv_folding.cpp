@@ -107,6 +107,7 @@ Replacement fold_average_pool(const Match& match) {
     axis = pooled;
   }
   if (work > 1) return {};
+  conv->reshaped = true;
   node.shape = match.node.shape;
   return match.graph.add(node);
 }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <functional>
 
 #include "compiler/passes/rules.h"
 
@@ -13,25 +12,26 @@ using ir::Graph;
 using ir::Node;
 using ir::NodeId;
 
+using Rule = Replacement (*)(const Match&);
+
 struct Pass {
-  enum Kind {
-    Always,
-    Algebraic,
-    /// Algebraic, and leaves a convolution that only the generated kernels can run.
-    Reshaping,
-  };
   const char* name;
-  Replacement (*rule)(const Match&);
-  Kind kind;
+  Rule rule;
+  /// It changes rounding.
+  bool algebraic = false;
+  /// It may leave a convolution that only the generated kernels can run.
+  bool reshapes = false;
 };
 
 constexpr std::array kPasses{
-    Pass{"fold constants", fold_constants, Pass::Always},
-    Pass{"simplify", simplify, Pass::Always},
-    Pass{"fold biases", fold_bias, Pass::Always},
-    Pass{"fold per-channel scales into the weights", fold_scale, Pass::Algebraic},
-    Pass{"average before an affine op", average_before_affine, Pass::Algebraic},
-    Pass{"fold an average pool into the weights", fold_average_pool, Pass::Reshaping},
+    Pass{"fold constants", fold_constants},
+    Pass{"simplify", simplify},
+    Pass{"fold biases", fold_bias},
+    Pass{"crop earlier", crop_earlier, false, true},
+    Pass{"fold per-channel scales into the weights", fold_scale, true},
+    Pass{"average before an affine op", average_before_affine, true},
+    Pass{"fold an average pool into the weights", fold_average_pool, true, true},
+    Pass{"sum before a convolution", sum_before_convolution, true, true},
 };
 
 /// Rules enable each other, but a long chain must not cost a round per op.
@@ -47,27 +47,37 @@ std::vector<int> count_reads(const Graph& graph) {
   return reads;
 }
 
-/// Rebuilds the live nodes, offering each to `rule`. Returns whether it replaced any.
-bool rewrite(Graph& graph, DType dtype, const std::function<Replacement(const Match&)>& rule) {
+std::vector<bool> owned_operands(const Node& node, const std::vector<int>& reads) {
+  std::vector<bool> owns;
+  for (const NodeId operand : node.operands) owns.push_back(reads[operand] == 1);
+  return owns;
+}
+
+/// Much cheaper than a rebuild. It may leave dead nodes behind.
+bool applies(Graph& graph, DType dtype, Rule rule) {
+  const std::vector<int> reads = count_reads(graph);
+  for (NodeId id = 0; id < std::ssize(reads); ++id) {
+    if (reads[id] == 0) continue;
+    const Node node = graph[id];
+    if (rule({graph, node, owned_operands(node, reads), dtype})) return true;
+  }
+  return false;
+}
+
+/// Rebuilds the live nodes, offering each to `rule`.
+void rewrite(Graph& graph, DType dtype, Rule rule) {
   const std::vector<int> reads = count_reads(graph);
   Graph result;
   std::vector<NodeId> renamed(graph.size());
-  bool changed = false;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (reads[id] == 0) continue;
     Node node = graph[id];
-    Match match{result, node, {}, dtype};
-    for (NodeId& operand : node.operands) {
-      match.owns.push_back(reads[operand] == 1);
-      operand = renamed[operand];
-    }
-    const Replacement replacement = rule(match);
-    changed |= replacement.has_value();
+    for (NodeId& operand : node.operands) operand = renamed[operand];
+    const Replacement replacement = rule({result, node, owned_operands(graph[id], reads), dtype});
     renamed[id] = replacement ? *replacement : result.add(node);
   }
   for (const NodeId output : graph.outputs) result.outputs.push_back(renamed[output]);
   graph = std::move(result);
-  return changed;
 }
 
 void separate_outputs(Graph& graph) {
@@ -79,6 +89,10 @@ void separate_outputs(Graph& graph) {
 
 }  // namespace
 
+void drop_dead_nodes(Graph& graph) {
+  rewrite(graph, {}, [](const Match&) { return Replacement(); });
+}
+
 OptimisedGraph optimise(const ir::Spec& spec, const PassOptions& options) {
   OptimisedGraph result{decompose(spec), {}};
   Graph& graph = result.graph;
@@ -86,16 +100,16 @@ OptimisedGraph optimise(const ir::Spec& spec, const PassOptions& options) {
   for (int round = 0; changed && round < kMaxRounds; ++round) {
     changed = false;
     for (const Pass& pass : kPasses) {
-      if ((pass.kind != Pass::Always && !options.rewrites) || (pass.kind == Pass::Reshaping && options.for_cudnn))
-        continue;
-      if (!rewrite(graph, spec.dtype, pass.rule)) continue;
+      if ((pass.algebraic && !options.rewrites) || (pass.reshapes && options.for_cudnn)) continue;
+      if (!applies(graph, spec.dtype, pass.rule)) continue;
+      rewrite(graph, spec.dtype, pass.rule);
       ir::verify(graph);
       changed = true;
       const bool listed = std::count(result.rewrites.begin(), result.rewrites.end(), pass.name) > 0;
-      if (pass.kind != Pass::Always && !listed) result.rewrites.emplace_back(pass.name);
+      if (pass.algebraic && !listed) result.rewrites.emplace_back(pass.name);
     }
   }
-  rewrite(graph, spec.dtype, [](const Match&) { return Replacement(); });
+  drop_dead_nodes(graph);
   separate_outputs(graph);
   ir::verify(graph);
   return result;

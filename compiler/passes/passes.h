@@ -23,6 +23,8 @@ constexpr int64_t kLongRow = 8192;
 /// The spec's ops as primitives.
 ir::Graph decompose(const ir::Spec& spec);
 
+void drop_dead_nodes(ir::Graph& graph);
+
 /// Decomposes the spec and runs the list of passes. Every output of the result is a computed node of its own.
 OptimisedGraph optimise(const ir::Spec& spec, const PassOptions& options);
 

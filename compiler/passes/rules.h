@@ -35,6 +35,10 @@ Replacement fold_average_pool(const Match& match);
 
 // linear_motion.cpp
 Replacement average_before_affine(const Match& match);
+Replacement sum_before_convolution(const Match& match);
+
+// crops.cpp
+Replacement crop_earlier(const Match& match);
 
 /// True for an average pool whose windows all lie inside its input.
 bool is_plain_average(const ir::Graph& graph, const ir::Node& node);

@@ -36,7 +36,7 @@ PlanBuilder::PlanBuilder(const Spec& spec, Plan& plan)
   }
   for (int index = 0; index < std::ssize(g.outputs); ++index) {
     const NodeId id = g.outputs[index];
-    outputs_[id] = add({Buffer::Output, index, id, g[id].shape, spec.dtype, spec.layout});
+    destinations_[id] = add({Buffer::Output, index, id, g[id].shape, spec.dtype, spec.layout});
   }
 }
 
@@ -48,9 +48,17 @@ BufferId PlanBuilder::add(Buffer buffer) {
 }
 
 BufferId PlanBuilder::destination_of(NodeId node) {
-  if (outputs_.contains(node)) return outputs_.at(node);
-  return add({Buffer::Temporary, 0, node, graph()[node].shape, is_statistic_[node] ? DType::Float32 : spec_.dtype,
-              feeds_convolution_[node] ? Layout::ChannelsLast : spec_.layout});
+  if (destinations_.contains(node)) return destinations_.at(node);
+  return destinations_[node] =
+             add({Buffer::Temporary, 0, node, graph()[node].shape, is_statistic_[node] ? DType::Float32 : spec_.dtype,
+                  feeds_convolution_[node] ? Layout::ChannelsLast : spec_.layout});
+}
+
+Destination PlanBuilder::part_of(NodeId concat, size_t index) {
+  const std::vector<NodeId>& pieces = graph()[concat].operands;
+  Destination part{pieces[index], destination_of(concat)};
+  for (size_t i = 0; i < index; ++i) part.first_channel += graph()[pieces[i]].shape[1].hint();
+  return part;
 }
 
 const Buffer* PlanBuilder::kept(NodeId node) const {

@@ -6,6 +6,13 @@
 
 namespace upfuse::compiler {
 
+/// Where a step writes `node`: a buffer of its own, or some channels of a concatenation's.
+struct Destination {
+  ir::NodeId node;
+  BufferId buffer;
+  int64_t first_channel = 0;
+};
+
 /// A plan under construction, and where each node's value is kept so far.
 class PlanBuilder {
  public:
@@ -20,6 +27,10 @@ class PlanBuilder {
   BufferId add(Buffer buffer);
   /// Where later steps will read `node`, once `publish` is called: its output, or a new temporary.
   BufferId destination_of(ir::NodeId node);
+  /// The place of the concatenation's operand `index`.
+  Destination part_of(ir::NodeId concat, size_t index);
+  /// A reduction's partial results, once a tile kernel has been planned that gathers them.
+  std::map<ir::NodeId, BufferId> partials;
   void publish(BufferId id) { kept_in_[buffer(id).node] = id; }
   /// Empty for a node that a kernel has to compute itself. A node known at bind time gets its buffer here.
   std::optional<BufferId> find(ir::NodeId node);
@@ -41,7 +52,7 @@ class PlanBuilder {
  private:
   const ir::Spec& spec_;
   Plan& plan_;
-  std::map<ir::NodeId, BufferId> kept_in_, outputs_;
+  std::map<ir::NodeId, BufferId> kept_in_, destinations_;
   /// Nodes that a convolution reads, at once or through pointwise ops.
   std::vector<bool> feeds_convolution_;
   /// Nodes that stem from a reduction and have not been broadcast back.

@@ -100,7 +100,7 @@ class Filters {
     const int64_t run = packing.channel_run;
     const int64_t channel =
         tile % tiles_of_span * packing.tile_channels + (column / run * packing.lanes + lane) * run + column % run;
-    if (channel >= span || input >= group_inputs) return 0;
+    if (channel >= span || input >= group_inputs || tap < 0) return 0;
     return tensor_.values[offset(tile / tiles_of_span * span + channel, input) + tap];
   }
 

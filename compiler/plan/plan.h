@@ -17,7 +17,7 @@ struct Packing {
   int64_t channel_tiles = 0, tile_channels = 0, lanes = 0, channel_run = 0;
   bool mixes_groups = false;
   int64_t chunks = 0, chunk_units = 0;
-  /// For each pass and each of its products, the tap of each slot.
+  /// For each pass and each of its products, the tap of each slot, or -1 for zeros.
   std::vector<std::vector<Ints>> taps = {};
 };
 

@@ -10,9 +10,11 @@ class TilePlanner {
  public:
   TilePlanner(PlanBuilder& builder, const PlanOptions& options) : builder_(builder), options_(options) {}
 
-  void plan_convolution(const Group& group, std::vector<BufferId> targets);
+  void plan_convolution(const Group& group, std::vector<Destination> targets);
   /// A map kernel, or a tile kernel where the node changes layout on the way.
-  void plan_map(BufferId target);
+  void plan_map(const Destination& target);
+  /// The time that the group's convolution takes if it stores nothing; infinite if cuDNN must run it.
+  [[nodiscard]] double seconds_without_stores(const Group& group) const;
 
  private:
   struct Decision {
@@ -22,15 +24,17 @@ class TilePlanner {
   };
 
   /// The problem of loading the group's anchor from `source`, or from wherever its operands are.
-  [[nodiscard]] TileProblem loading_problem(const Group& group, const std::vector<BufferId>& targets,
+  [[nodiscard]] TileProblem loading_problem(const Group& group, const std::vector<Destination>& targets,
                                             std::optional<BufferId> source) const;
-  [[nodiscard]] TileProblem convolving_problem(const Group& group, const std::vector<BufferId>& targets) const;
+  [[nodiscard]] TileProblem convolving_problem(const Group& group, const std::vector<Destination>& targets) const;
   [[nodiscard]] double bytes_of(const std::vector<BufferId>& ids) const { return builder_.plan().bytes_of(ids); }
+  [[nodiscard]] double bytes_of(const Destination& target) const;
   void describe_input(TileProblem& problem, const PlanBuilder::Sources& sources) const;
 
   Decision decide(const std::string& key, const TileProblem& problem, const ir::Node* conv);
   void add_tile_step(const TileKernel& kernel);
-  void plan_cudnn(const Group& group, const std::vector<BufferId>& targets, const TileProblem& problem, Layout layout);
+  void plan_cudnn(const Group& group, const std::vector<Destination>& targets, const TileProblem& problem,
+                  Layout layout);
 
   PlanBuilder& builder_;
   const PlanOptions& options_;

@@ -3,60 +3,24 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/schedule/cost_constants.h"
 #include "ir/text.h"
 
 namespace upfuse::compiler {
 namespace {
 
-constexpr double kLaunchSeconds = 3e-6;
+using namespace cost;
+
 /// What one multiprocessor can do in a cycle.
 constexpr double kInstructionsPerCycle = 128, kSharedBytesPerCycle = 128;
-
-// Fitted to the tuner's timings on Hopper. Times are in cycles.
-constexpr double kStoreBytesPerCycle = 28;
-constexpr double kLoadLatency = 1000;
-constexpr double kWeightLatency = 1100;
-constexpr double kPlainLatency = 2600;
-constexpr double kStageCycles = 20;
-constexpr double kWarpStageCycles = 49;
-constexpr double kJobCycles = 180;
-constexpr double kFlushCycles = 260;
-constexpr double kRoundCycles = 580;
-/// The share of the issue slots that an epilogue and the FMA loop use, and of wgmma's rate that mma.sync has.
-constexpr double kEpilogueIssueRate = 0.66;
-constexpr double kFmaIssueRate = 0.47;
-constexpr double kWarpMultiplyRate = 0.62;
-/// How much of the shorter of multiplies and epilogue hides behind the other.
-constexpr double kWgmmaOverlap = 0.85;
-constexpr double kWarpOverlap = 0.33;
-constexpr double kInStepOverlap = 0.05;
-constexpr double kCopierOverlap = 0.85;
-/// The same for the arithmetic and the stores of an epilogue that stores straight from its registers.
-constexpr double kDirectStoreOverlap = 0.34;
-/// Slow-downs for few warps, for too few registers, and for a patch with no spare slots.
-constexpr double kFewWarpsPenalty = 0.21;
-constexpr double kSpillPenalty = 0.065;
-constexpr double kFullRingPenalty = 0.75;
-/// Shared memory's cycles for each 128 bytes that pass through it to DRAM.
-constexpr double kDirectStoreCycles = 1.9;
-constexpr double kStagedStoreCycles = 0.7;
-/// DRAM's time in bytes: for a sector shared by two jobs or two warps, for each piece that a warp or a tile writes,
-/// and for each byte read from the L2 cache.
-constexpr double kSeamBytes = 55;
-constexpr double kOpenSeamBytes = 130;
-constexpr double kWarpPieceBytes = 3.5;
-constexpr double kTilePieceBytes = 37;
-constexpr double kPatchBytes = 0.062;
-constexpr double kStarvedPatchBytes = 0.22;
-constexpr double kWeightBytes = 0.03;
 
 double real(int64_t value) { return static_cast<double>(value); }
 
 /// Like the largest, but near-equal terms get in each other's way.
 double soft_maximum(std::initializer_list<double> terms) {
   double sum = 0;
-  for (const double term : terms) sum += term * term * term * term;
-  return std::sqrt(std::sqrt(sum));
+  for (const double term : terms) sum += std::pow(term, kSoftness);
+  return std::pow(sum, 1 / kSoftness);
 }
 
 /// Counts cycles of a multiprocessor for one tile with all its jobs, and DRAM bytes for the whole kernel.
@@ -91,14 +55,19 @@ class Model {
     // Workers that stream the same weights stay nearly in step, so little of their epilogues is hidden.
     const bool in_step = s_.uses_tensor_cores() && s_.feeding.weights != Feeding::Resident;
     const double agents = together * (in_step ? 1 + kInStepOverlap * real(s_.workers - 1) : real(s_.workers));
-    const double hidden =
-        s_.engine == Engine::Wgmma ? kWgmmaOverlap * (1 - 1 / (agents * agents)) : kWarpOverlap * (1 - 1 / agents);
+    const double hidden = s_.engine == Engine::Wgmma
+                              ? (together > 1 ? kBlockOverlap : kWgmmaOverlap) * (1 - 1 / (agents * agents))
+                              : 1 - 1 / agents;
     const double warps = together * real(s_.workers * s_.warps);
     // A lone warp on a scheduler waits out each of its mma.sync instructions.
     if (s_.engine == Engine::Mma && warps < 8) e.multiplies *= 1.5;
     const double compute =
-        (e.multiplies + e.epilogue - hidden * std::min(e.multiplies, e.epilogue)) * (1 + kFewWarpsPenalty / warps);
-    const double ramp = (compute + e.loads) / (blocks_of_sm * tiles_of_block * real(s_.jobs())) / 2;
+        (e.multiplies + e.epilogue - hidden * std::min(e.multiplies, e.epilogue - exposed_ * scale)) *
+        (1 + (s_.uses_tensor_cores() ? kFewWarpsPenalty : kPlainWarpsPenalty) / warps);
+    // Loads wait behind the stores.
+    e.loads *= 1 + kCrowdedLatency * e.memory / std::max({compute, e.loads, e.memory});
+    const double ramp = (compute + e.loads) / (blocks_of_sm * tiles_of_block * real(s_.jobs())) *
+                        (s_.uses_tensor_cores() ? kRamp : kPlainTail * together);
     e.total = soft_maximum({compute, e.loads, e.shared_memory, e.memory}) + ramp + startup_ + kLaunchSeconds;
     return e;
   }
@@ -108,29 +77,54 @@ class Model {
     return std::min(s_.blocks_per_sm, (target_.shared_bytes + 1024) / (s_.shared_bytes + 1024));
   }
 
+  /// How many values a level has for each of the convolution's.
+  [[nodiscard]] double share_of(const Level& level) const {
+    return 1 / real(volume(level.pool) * (level.reduced ? p_.channels() : 1) *
+                    (level.narrowed ? p_.output[2].hint() / level.pool[2] : 1));
+  }
+
+  double count_spatial_reductions() {
+    const double threads = jobs_ * real(s_.warps * 32);
+    double instructions = 0;
+    for (const TileGather& gather : p_.gathers) {
+      const double weight = gather.reducer == ir::Reducer::Moments || gather.reducer == ir::Reducer::ExpSum ? 3 : 1;
+      const double states = gather.level.reduced ? 1 : real(s_.columns());
+      instructions += (values_ * share_of(gather.level) + threads * (states + 8) * kGatherInstructions) * weight;
+      stalls_ += jobs_ * kMeetingCycles;
+    }
+    for (const Level& level : p_.row_reductions) {
+      const double states = values_ / real(volume(level.pool) * 2 * (s_.cells.pass[2] / level.pool[2]));
+      instructions += states * (10 + real(s_.tiles->pitch.hint()) / 12);
+      stalls_ += jobs_ * kMeetingCycles;
+    }
+    return instructions;
+  }
+
   void count_epilogue() {
-    double instructions = values_ * (p_.epilogue_cost + 1) + jobs_ * real(s_.warps * 32) * (30 + 15 * real(s_.rows));
+    double instructions =
+        values_ * (p_.epilogue_cost + 1) + jobs_ * real(s_.warps * 32) * kRowInstructions * real(s_.rows + 1);
+    instructions += count_spatial_reductions();
     double port = 0;
     for (const TileStore& store : p_.stores) {
-      const double share = 1 / real(volume(store.level.pool) * (store.level.reduced ? p_.channels() : 1));
+      const double share = share_of(store.level);
       const double size = real(static_cast<int64_t>(size_of(store.dtype)));
       const bool staged = &store == &p_.stores.front() && s_.staging.channels > 0;
       instructions += staged ? count_staged(store, values_ * share, size) : count_direct(store, values_ * share, size);
       port += p_.output_elements() / tiles_ * share * size / kStoreBytesPerCycle;
     }
-    // A thread waits for its operands each time it has loaded what its registers hold, and twice as often between
-    // the barriers of a staged store.
-    const double operand_waits =
-        p_.epilogue_bytes / tiles_ / real(s_.warps * 32) / (s_.staging.channels > 0 ? 96 : 192);
+    // The barriers of a staged store keep half as many loads in flight.
+    const double operand_bytes = p_.epilogue_bytes / tiles_ / real(s_.warps * 32) * (s_.staging.channels > 0 ? 2 : 1);
     const double arithmetic = instructions / kInstructionsPerCycle / kEpilogueIssueRate;
-    epilogue_ = operand_waits * kPlainLatency + soft_maximum({arithmetic, port * (1 - sheltered_) + stalls_});
+    epilogue_ = operand_bytes * kOperandCycles * (1 + kOperandRowPenalty * real(s_.rows)) +
+                soft_maximum({arithmetic, port * (1 - sheltered_) + stalls_});
+    if (!p_.stores_planes()) exposed_ = std::min(epilogue_, port * kExposedStoreShare);
     if (s_.staging.channels == 0) epilogue_ += (1 - kDirectStoreOverlap) * std::min(arithmetic, port);
   }
 
   double count_direct(const TileStore& store, double values, double size) {
     const bool along_channels = store.layout == Layout::ChannelsLast && !store.level.reduced && p_.channels() > 1;
     const double vector =
-        std::min(16 / size, real(along_channels ? s_.channel_run : vector_along_w(p_, s_.cells, store.level.pool)));
+        std::min(16 / size, real(along_channels ? s_.channel_run : vector_along_w(p_, s_.cells, store.level)));
     const int64_t width = s_.cells.cell[2] / store.level.pool[2];
     // The bytes that one instruction writes side by side, and the run that a warp writes in all.
     const double piece = size * vector *
@@ -168,8 +162,7 @@ class Model {
     const bool within_rows = s_.tiles->pitch.is_multiple_of(s_.tiles->size);
     const double runs = lines == real(height) ? (pitch > cells_ ? lines + (lines - 1) * cells_ / pitch : 2 * lines - 1)
                                               : cells_ / pitch + (within_rows ? 0 : 1);
-    const double vector =
-        staging.aligned ? std::min(16 / size, real(vector_along_w(p_, s_.cells, store.level.pool))) : 1;
+    const double vector = staging.aligned ? std::min(16 / size, real(vector_along_w(p_, s_.cells, store.level))) : 1;
     const double strips = real(staging.strips + staging.edge_strips);
     shared_ += values * std::max(size * vector, staging.aligned ? 4.0 : 8.0) / vector / kSharedBytesPerCycle +
                values * size / kSharedBytesPerCycle * kStagedStoreCycles +
@@ -196,42 +189,68 @@ class Model {
     // An instruction of 64 rows reads 2 KiB of the patch. With mma.sync each warp reads the weights for itself.
     const double reads = steps * fragments * (16 * products + columns * (wide ? 0.25 : 2 / real(s_.rows)));
     const double rate = target_.tensor_rate * (wide || !target_.has_wgmma() ? 1 : kWarpMultiplyRate);
-    const double stages = std::max(real(s_.cells.passes()), real(s_.passes->total_slots) / real(feeding.stage_slots)) *
+    const double stages = std::max(real(s_.cells.passes()), real(s_.passes->weight_slots) / real(feeding.stage_slots)) *
                           real(s_.channel_tiles * feeding.chunks);
     multiplies_ = std::max(reads, steps * fragments * columns * 512 / rate) +
                   stages * (wide ? kStageCycles : kWarpStageCycles) + jobs_ * kJobCycles;
+    count_patches();
+    count_weights(steps);
+    shared_ += reads * kOperandReadShare;
+    epilogue_ += steps * fragments * products * kProductInstructions;
+    const double staging =
+        kStagedRowRegisters * real(s_.rows) + (s_.staging.copiers > 0 ? 0 : kStripRegisters * real(s_.staging.strips));
+    const double wanted = kBaseRegisters + kRowRegisters * real(s_.rows) + (wide ? 0 : kWarpRegisters) +
+                          (s_.staging.channels > 0 ? staging : 0);
+    epilogue_ *= 1 + kSpillPenalty * std::max(0.0, wanted - real(s_.spare_registers()));
+  }
 
-    const double weight_bytes = steps * columns * 32;
+  void count_patches() {
+    const Feeding& feeding = s_.feeding;
     const double patches = feeding.keeps_patch ? real(s_.slices) : jobs_;
-    const double patch_bytes = patches * real(s_.tiles->patch_rows * feeding.chunks * feeding.chunk_units * 16);
-    shared_ += reads + 3 * patch_bytes / kSharedBytesPerCycle;
+    const double bytes = patches * real(s_.tiles->patch_rows * feeding.chunks * feeding.chunk_units * 16);
+    const bool along_channels = p_.input_vector() > 1;
+    const double pixels = real(s_.tiles->pixel_vector);
+    // What a loader does for one unit of each of the pixels that it takes together.
+    const double values = 16 / real(static_cast<int64_t>(size_of(p_.dtype))) * pixels;
+    const double loads = values / pixels / real(p_.input_vector());
+    const double load_cycles = along_channels ? kPackedLoadCycles : kPlanarLoadCycles * loads / 4 / pixels;
+    shared_ += (1 + load_cycles) * bytes / kSharedBytesPerCycle;
     // Loads in flight need room in the L1 cache.
     const bool starves_cache = (s_.shared_bytes + 1024) * s_.blocks_per_sm > target_.shared_bytes + 1024 - (32 << 10);
-    bytes_ += tiles_ * patch_bytes * (starves_cache ? kStarvedPatchBytes : kPatchBytes);
-    loads_ = patches * real(feeding.batches) * (kLoadLatency + real(feeding.load_batch) * 12 * (3 + p_.prologue_cost));
+    bytes_ +=
+        tiles_ * bytes * ((starves_cache ? kStarvedPatchBytes : kPatchBytes) + (s_.slices > 1 ? kSlicedPatchBytes : 0));
+    epilogue_ += bytes / 16 / pixels * (loads + values * (1 + p_.prologue_cost)) / kInstructionsPerCycle;
+
+    const double unit_cycles = (loads + 4) * kLoaderCyclesPerValue / 2 + values * p_.prologue_cost * kLoaderCyclesPerOp;
+    const double rows = real(s_.tiles->patch_rows) / pixels * (along_channels ? real(feeding.chunk_units) : 1);
+    loads_ = patches * (real(feeding.batches) * (kLoadLatency + real(feeding.load_batch) * unit_cycles) +
+                        real(feeding.chunks) * kLoaderCyclesPerChunk) +
+             real(s_.slices) * std::ceil(rows / real(feeding.loader_warps * 32)) * kLoaderCyclesPerRow;
+    loads_ *= 1 + kCrowdingPenalty * std::max(0.0, feeding.crowding - kHarmlessCrowding);
     // Without room for the next patch, its loads start late.
     const double ahead = real(feeding.patch_slots) / real(feeding.chunks) - (feeding.keeps_patch ? 0.75 : 0);
     multiplies_ += loads_ / real(s_.workers) * std::max(0.0, 1 - ahead) * kFullRingPenalty;
-    epilogue_ += patch_bytes / 4 * (2 + p_.prologue_cost) / kInstructionsPerCycle;
+  }
+
+  void count_weights(double steps) {
+    const Feeding& feeding = s_.feeding;
+    const double bytes = steps * real(s_.passes->weight_slots * s_.tile_channels) * 32;
     if (feeding.weights == Feeding::Resident) {
-      startup_ = weight_bytes / real(s_.slices) / 40 / target_.cycles_per_second;
-    } else {
-      const double streamed = weight_bytes / real(s_.workers);
-      shared_ += streamed / kSharedBytesPerCycle * (feeding.weights == Feeding::Bulk ? 1 : 2);
-      bytes_ += tiles_ * streamed * kWeightBytes;
-      multiplies_ = soft_maximum({multiplies_, streamed * kWeightLatency / real(s_.blocks_per_sm) /
-                                                   ((real(feeding.weight_slots) - 1.5) * real(feeding.stage_bytes))});
+      startup_ = bytes / real(s_.slices) / kStartBytesPerCycle / target_.cycles_per_second;
+      return;
     }
-    const int64_t wanted =
-        40 + (wide ? 0 : 24) +
-        (s_.staging.channels > 0 ? 4 * s_.rows + (s_.staging.copiers > 0 ? 0 : 8 * s_.staging.strips) : 0);
-    epilogue_ *= 1 + kSpillPenalty * real(std::max<int64_t>(0, wanted - s_.spare_registers()));
+    const double streamed = bytes / real(s_.workers);
+    shared_ += streamed / kSharedBytesPerCycle * (feeding.weights == Feeding::Bulk ? 1 : 2);
+    bytes_ += tiles_ * streamed * kWeightBytes;
+    // Some of the ring is always being read or refilled.
+    const double in_flight = (real(feeding.weight_slots) - 2.5) * real(feeding.stage_bytes * s_.blocks_per_sm);
+    multiplies_ = soft_maximum({multiplies_, streamed * kWeightLatency / in_flight});
   }
 
   void count_plain() {
     const double threads = real(s_.warps * 32);
     const double size = real(static_cast<int64_t>(size_of(p_.dtype)));
-    const double vector = p_.input_vector > 1 && (!p_.convolves || s_.mixes_groups) ? real(s_.channel_run) : 1;
+    const double vector = p_.input_vector() > 1 && (!p_.convolves || s_.mixes_groups) ? real(s_.channel_run) : 1;
     // How many cache lines a warp's load touches.
     const double lines =
         p_.input_channels_last
@@ -276,7 +295,8 @@ class Model {
   const Target& target_;
   /// `values_` counts a tile's outputs, idle ones too.
   double cells_, tiles_, jobs_, values_, bytes_;
-  double multiplies_ = 0, epilogue_ = 0, stalls_ = 0, sheltered_ = 0, loads_ = 0, shared_ = 0, startup_ = 0;
+  double multiplies_ = 0, epilogue_ = 0, stalls_ = 0, sheltered_ = 0, exposed_ = 0, loads_ = 0, shared_ = 0,
+         startup_ = 0;
 };
 
 }  // namespace
@@ -303,7 +323,10 @@ double cudnn_seconds(const TileProblem& problem, const Target& target) {
   const double multiplies = problem.multiplies() * padding / rate / target.multiprocessors / target.cycles_per_second;
   const bool copies_input = !problem.input_channels_last || problem.prologue_cost > 0;
   const double around = problem.bytes + output + (copies_input ? input : -input);
-  return soft_maximum({multiplies, 1.6 * (input + output) / target.memory_bytes_per_second}) +
+  const double weights = real(problem.group_inputs * problem.channels() * problem.axes[0].kernel *
+                              problem.axes[1].kernel * problem.axes[2].kernel) *
+                         size;
+  return soft_maximum({multiplies, (1.6 * (input + output) + 5 * weights) / target.memory_bytes_per_second}) +
          around / target.memory_bytes_per_second + (copies_input ? 5 : 4) * kLaunchSeconds;
 }
 

@@ -7,14 +7,13 @@
 namespace upfuse::compiler {
 namespace {
 
-constexpr int64_t kBarrierBytes = 1024;
 constexpr int64_t kMaxPatchSlots = 16;
 constexpr int64_t kMaxWeightSlots = 12;
 /// Weights come from the L2 cache as fast as they are used only with about this much on its way.
 constexpr int64_t kWeightRingBytes = 80 << 10;
 /// A loader thread keeps the address of each of its patch rows in registers.
 constexpr int64_t kMaxRowsPerLoader = 24;
-constexpr int64_t kMaxUnrolledLoads = 32;
+constexpr double kMaxUnrolledLoads = 40;
 /// What a worker's thread needs beside its accumulators, and a loader's beside its data.
 constexpr int64_t kWorkerOverhead = 40, kLoaderOverhead = 28;
 
@@ -35,8 +34,8 @@ bool share_registers(const Target& target, TileSchedule& schedule) {
 
 bool plan_loads(const TileProblem& problem, TileSchedule& schedule) {
   Feeding& feeding = schedule.feeding;
-  const int64_t rows = schedule.tiles->patch_rows;
-  const bool along_channels = problem.input_vector > 1;
+  const int64_t rows = schedule.tiles->patch_rows / schedule.tiles->pixel_vector;
+  const bool along_channels = problem.input_vector() > 1;
   const int64_t unit_lanes = along_channels ? feeding.chunk_units : 1;
   feeding.loader_warps =
       (feeding.warps - (feeding.weights == Feeding::Resident ? 0 : 1)) / schedule.workers - schedule.staging.copiers;
@@ -49,20 +48,26 @@ bool plan_loads(const TileProblem& problem, TileSchedule& schedule) {
   const int64_t own_rows = ceil_div(rows, sweep_rows);
   const int64_t unit_registers = along_channels || problem.dtype == DType::Float32 ? 4 : 8;
   const int64_t room =
-      (std::min<int64_t>(feeding.feeder_registers, 128) - kLoaderOverhead - 2 * own_rows) / unit_registers;
+      (std::min<int64_t>(feeding.feeder_registers, 128) - kLoaderOverhead - 3 * own_rows) / unit_registers;
   if (own_rows > kMaxRowsPerLoader || room < 1) return false;
+  // The longer the unrolled loop, the more addresses ptxas works out ahead and spills.
+  const double chunk_length = static_cast<double>(items * unit_registers) / 4 * (1 + problem.prologue_cost / 8) *
+                              (1 + static_cast<double>(own_rows) / 8);
   feeding.batches = 0;
-  for (int64_t together = 1; together == 1 || together * items <= kMaxUnrolledLoads; ++together) {
+  for (int64_t together = 1; together == 1 || static_cast<double>(together) * chunk_length <= kMaxUnrolledLoads;
+       ++together) {
     const int64_t steps = ceil_div(together * items, room);
     const int64_t batches = feeding.chunks / together * steps;
-    if (feeding.chunks % together != 0 || (feeding.batches > 0 && batches >= feeding.batches)) continue;
+    if (feeding.chunks % together != 0 || (feeding.batches > 0 && batches * 5 > feeding.batches * 4)) continue;
     feeding.batches = batches;
     feeding.load_chunks = together;
+    feeding.crowding = static_cast<double>(together) * chunk_length / kMaxUnrolledLoads +
+                       static_cast<double>(own_rows * 8) / static_cast<double>(feeding.feeder_registers);
     feeding.load_batch = ceil_div(together * items, steps);
   }
   // Threads that store neighbouring units of a row must meet different banks.
   const int64_t skew = along_channels ? std::max<int64_t>(1, 8 / feeding.chunk_units) : 0;
-  feeding.patch_pitch = round_up(rows - skew, 8) + skew;
+  feeding.patch_pitch = round_up(schedule.tiles->patch_rows - skew, 8) + skew;
   return true;
 }
 
@@ -74,7 +79,7 @@ int64_t balanced_stage_slots(const PassTable& table, int64_t slot_bytes, int64_t
     int64_t slots = 0;
     for (const Product& product : routine) {
       widest = std::max(widest, product.slots);
-      slots += product.slots;
+      slots += product.weight_slots();
     }
     longest = std::max(longest, slots);
   }
@@ -85,20 +90,19 @@ bool share_memory(TileSchedule& schedule, int64_t budget, int64_t stage_bytes) {
   Feeding& feeding = schedule.feeding;
   const PassTable& table = *schedule.passes;
   // The driver keeps 1 KiB for each block.
-  int64_t free =
-      budget / schedule.blocks_per_sm - 1024 - kBarrierBytes - 128 - schedule.workers * schedule.staging.bytes();
+  int64_t free = budget / schedule.blocks_per_sm - 1024 - kBarrierBytes - 128 - schedule.epilogue_bytes();
   const int64_t slot_bytes = schedule.tile_channels * feeding.chunk_units * 16;
   const int64_t patch_bytes = schedule.workers * feeding.chunk_units * feeding.patch_pitch * 16;
   int64_t weight_bytes = 0;
   if (feeding.weights == Feeding::Resident) {
     // A slice that splits the passes may get the heaviest ones.
     const int64_t passes = schedule.cells.passes();
-    int64_t slots = schedule.jobs() / passes * table.total_slots;
+    int64_t slots = schedule.jobs() / passes * table.weight_slots;
     if (schedule.jobs() % passes != 0) {
       for (const Ints& taps : table.taps) slots = std::max(slots, schedule.jobs() * std::ssize(taps));
     }
     weight_bytes = slots * feeding.chunks * slot_bytes;
-    feeding.stage_slots = table.total_slots;
+    feeding.stage_slots = table.weight_slots;
     feeding.weight_slots = feeding.stage_bytes = 0;
   } else {
     feeding.stage_slots = balanced_stage_slots(table, slot_bytes, stage_bytes);
@@ -124,7 +128,7 @@ bool share_memory(TileSchedule& schedule, int64_t budget, int64_t stage_bytes) {
   feeding.weights_at = kBarrierBytes;
   feeding.patches_at = feeding.weights_at + weight_bytes + feeding.weight_slots * feeding.stage_bytes;
   schedule.staging_at = round_up(feeding.patches_at + feeding.patch_slots * patch_bytes, 128);
-  schedule.shared_bytes = schedule.staging_at + schedule.workers * schedule.staging.bytes();
+  schedule.shared_bytes = schedule.staging_at + schedule.epilogue_bytes();
   return true;
 }
 
@@ -169,11 +173,11 @@ std::vector<size_t> stage_ends(const std::vector<Product>& routine, int64_t stag
   std::vector<size_t> ends;
   int64_t slots = stage_slots;
   for (size_t i = 0; i < routine.size(); ++i) {
-    if (slots + routine[i].slots > stage_slots) {
+    if (slots + routine[i].weight_slots() > stage_slots) {
       ends.push_back(i);
       slots = 0;
     }
-    slots += routine[i].slots;
+    slots += routine[i].weight_slots();
     ++ends.back();
   }
   return ends;

@@ -13,12 +13,12 @@ constexpr int64_t kMaxPasses = 2048;
 constexpr int64_t kMaxTapsOfAxis = 1 << 20;
 constexpr int64_t kMaxPhases = 32;
 
-Cells cut(const TileProblem& problem, const Triple& origin) {
+Cells cut(const TileProblem& problem, const Triple& origin, const Triple& repeats = {1, 1, 1}) {
   Cells cells{};
   cells.origin = origin;
   for (size_t i = 0; i < 3; ++i) {
     const ir::ConvAxis& axis = problem.axes[i];
-    cells.cell[i] = std::lcm(axis.up / std::gcd(axis.up, axis.down), problem.pool[i]);
+    cells.cell[i] = std::lcm(axis.up / std::gcd(axis.up, axis.down), problem.pool[i]) * repeats[i];
     cells.step[i] = cells.cell[i] * axis.down / axis.up;
     const int64_t start = axis.down * origin[i] + axis.shift;
     const int64_t reach = axis.dilation * (axis.kernel - 1);
@@ -50,6 +50,23 @@ std::set<Triple> pass_choices(const Triple& cell, const Triple& pool) {
     if (cell[2] % width == 0) choices.insert({pool[0], pool[1], width});
   }
   std::erase_if(choices, [](const Triple& pass) { return volume(pass) > kMaxPhases; });
+  return choices;
+}
+
+/// A small cell may be repeated, so that its pixels share more inputs and stores get longer.
+std::vector<Triple> repeat_choices(const TileProblem& problem, const Cells& cells) {
+  std::vector<Triple> choices;
+  const bool few_channels = problem.group_outputs <= 16;
+  if (!problem.convolves || (volume(cells.cell) > 2 && !few_channels)) return choices;
+  const bool rows_share = cells.last_offset[1] > cells.first_offset[1] && problem.output[1].hint() >= 8;
+  for (const int64_t height : {1, 2, 3, 4}) {
+    for (const int64_t width : {1, 2, 4}) {
+      const bool fits = (height == 1 || rows_share) && (width == 1 || volume(cells.cell) <= 2) &&
+                        width * cells.cell[2] * 4 <= problem.output[2].hint() &&
+                        height * width * volume(cells.cell) <= kMaxPhases;
+      if (fits && height * width > 1 && height * width <= 4) choices.push_back({1, height, width});
+    }
+  }
   return choices;
 }
 
@@ -116,6 +133,42 @@ std::vector<PhaseTaps> taps_of_phases(const TileProblem& problem, const Cells& c
   return phases;
 }
 
+/// Ordered by their number of slots, then by their taps.
+using ProductsByTaps = std::multimap<std::pair<size_t, Ints>, Product>;
+
+std::vector<Product> share_weights(const ProductsByTaps& products, Ints& taps) {
+  std::vector<Product> routine;
+  const Ints* previous = nullptr;
+  for (const auto& [key, product] : products) {
+    routine.emplace_back(product).shares_weights = previous != nullptr && *previous == key.second;
+    if (!routine.back().shares_weights) taps.insert(taps.end(), key.second.begin(), key.second.end());
+    previous = &key.second;
+  }
+  return routine;
+}
+
+/// Joins products that add to the same slots, two by two.
+std::vector<Product> pair_up(const ProductsByTaps& products, Ints& taps, Ints& second_taps) {
+  std::vector<Product> routine;
+  // For a range of slots, the product that waits for a partner and the place of its taps.
+  std::map<std::pair<int64_t, int64_t>, std::pair<size_t, int64_t>> single;
+  for (const auto& [key, product] : products) {
+    const Ints& own = key.second;
+    const auto [place, is_new] =
+        single.try_emplace({product.first_slot, product.slots}, routine.size(), std::ssize(taps));
+    if (is_new) {
+      routine.push_back(product);
+      taps.insert(taps.end(), own.begin(), own.end());
+      second_taps.resize(taps.size(), -1);
+    } else {
+      routine[place->second.first].second_offset = product.offset;
+      std::copy(own.begin(), own.end(), second_taps.begin() + place->second.second);
+      single.erase(place);
+    }
+  }
+  return routine;
+}
+
 }  // namespace
 
 std::vector<Cells> cell_choices(const TileProblem& problem) {
@@ -125,6 +178,11 @@ std::vector<Cells> cell_choices(const TileProblem& problem) {
     for (const Triple& pass : pass_choices(cells.cell, problem.pool)) {
       cells.pass = pass;
       choices.push_back(cells);
+    }
+    for (const Triple& repeats : repeat_choices(problem, cells)) {
+      Cells larger = cut(problem, origin, repeats);
+      larger.pass = larger.cell;
+      choices.push_back(larger);
     }
   }
   return choices;
@@ -149,7 +207,7 @@ std::shared_ptr<const PassTable> make_pass_table(const TileProblem& problem, con
 
   const std::vector<PhaseTaps> phases = taps_of_phases(problem, cells, taps);
   // Narrow products first: a change of shape costs a fence, and only what follows the last fence runs ahead.
-  std::vector<std::multimap<int64_t, std::pair<Product, Ints>>> by_width(cells.passes());
+  std::vector<ProductsByTaps> by_width(cells.passes());
   table->slot_of_phase.resize(phases.size());
   int64_t slot = 0;
   for (const Ints& chain : chain_phases(phases, most_slots)) {
@@ -159,27 +217,26 @@ std::shared_ptr<const PassTable> make_pass_table(const TileProblem& problem, con
         if (phases[phase].contains(entry.first)) shared.push_back(phases[phase].at(entry.first));
       }
       const auto& [pass, offset] = entry.first;
-      by_width[pass].insert({std::ssize(shared), {{offset, slot, std::ssize(shared)}, shared}});
+      by_width[pass].insert({{shared.size(), shared}, {offset, slot, std::ssize(shared)}});
     }
     for (const int64_t phase : chain) table->slot_of_phase[phase] = slot++;
   }
 
+  const bool fills_half = problem.group_inputs * size_of(problem.dtype) <= 16;
   int64_t written = 0;
   for (const auto& products : by_width) {
-    std::vector<Product> routine;
-    Ints& pass_taps = table->taps.emplace_back();
-    for (const auto& entry : products) {
-      routine.push_back(entry.second.first);
-      pass_taps.insert(pass_taps.end(), entry.second.second.begin(), entry.second.second.end());
-    }
+    const std::vector<Product> routine =
+        fills_half ? pair_up(products, table->taps.emplace_back(), table->second_taps.emplace_back())
+                   : share_weights(products, table->taps.emplace_back());
+    for (const Product& product : routine) table->total_slots += product.slots;
     table->total_products += std::ssize(routine);
-    table->total_slots += std::ssize(pass_taps);
+    table->weight_slots += std::ssize(table->taps.back());
     const auto known = std::find(table->routines.begin(), table->routines.end(), routine);
     table->routine_of_pass.push_back(static_cast<int>(known - table->routines.begin()));
     if (known != table->routines.end()) continue;
     written += std::ssize(routine);
     if (written > kMaxProducts) return nullptr;
-    table->routines.push_back(std::move(routine));
+    table->routines.push_back(routine);
   }
   return table;
 }

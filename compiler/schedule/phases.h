@@ -3,6 +3,7 @@
 // Cuts a convolution's output into cells, and finds which tap links each phase of a cell to which input.
 
 #include <memory>
+#include <optional>
 
 #include "compiler/schedule/tile_problem.h"
 
@@ -27,7 +28,12 @@ std::vector<Cells> cell_choices(const TileProblem& problem);
 struct Product {
   Triple offset;
   int64_t first_slot, slots;
+  /// It has the same taps as the product before it.
+  bool shares_weights = false;
+  /// Where the input channels fill only half of an instruction, the other half may take the input at this offset.
+  std::optional<Triple> second_offset = {};
 
+  [[nodiscard]] int64_t weight_slots() const { return shares_weights ? 0 : slots; }
   friend auto operator<=>(const Product&, const Product&) = default;
 };
 
@@ -36,12 +42,14 @@ struct PassTable {
   Ints slot_of_phase;
   std::vector<std::vector<Product>> routines;
   std::vector<int> routine_of_pass;
-  /// For each pass, the index into the kernel of each slot of each product.
+  /// For each pass, the index into the kernel of each slot of each product with weights of its own.
   std::vector<Ints> taps;
+  /// The same for the second offsets, with -1 for none. Empty unless the channels leave room for those.
+  std::vector<Ints> second_taps;
   /// The offsets in use along each axis, ascending.
   std::array<Ints, 3> offsets;
   /// Over all passes.
-  int64_t total_products = 0, total_slots = 0;
+  int64_t total_products = 0, total_slots = 0, weight_slots = 0;
 };
 
 /// No product has more than `most_slots`. Null where the kernel has no taps at all, or too many to write out.

@@ -23,7 +23,7 @@ RowSchedule schedule_rows(const RowProblem& problem, const Target& target) {
   while (!problem.run.is_multiple_of(s.vector)) s.vector /= 2;
 
   // Rows that adjoin keep a sector's worth of them in a block.
-  const int64_t most_lanes = s.rows_adjoin ? s.threads / 8 : s.threads;
+  const int64_t most_lanes = s.rows_adjoin ? s.threads * std::max<int64_t>(problem.element_bytes, 4) / 32 : s.threads;
   const auto share = [&] { return ceil_div(length, s.lanes * s.vector) * s.vector; };
   const auto wants_more = [&] {
     if (share() <= s.vector) return false;
@@ -34,8 +34,9 @@ RowSchedule schedule_rows(const RowProblem& problem, const Target& target) {
   while (s.lanes < most_lanes && wants_more()) s.lanes *= 2;
 
   if (problem.may_split) {
-    const int64_t to_fill = std::min(ceil_div(4 * capacity, rows * s.lanes), share() / 64);
-    s.parts = std::max({int64_t{1}, to_fill, ceil_div(share(), kLongestChain)});
+    const int64_t to_fill = std::min(ceil_div(4 * capacity, rows * s.lanes), share() / s.vector / 16);
+    // Merging the parts takes a launch, which two parts would not make up for.
+    s.parts = std::max({to_fill > 2 ? to_fill : 1, ceil_div(share(), kLongestChain)});
   }
   if (s.parts == 1 && problem.length.is_fixed() && share() <= kMostHeld) s.steps = share() / s.vector;
   return s;

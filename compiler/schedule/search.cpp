@@ -1,6 +1,7 @@
 // Lists the schedules of a tile kernel. Nothing here ranks them: that is the cost model's job.
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "compiler/schedule/cost_model.h"
@@ -20,11 +21,13 @@ constexpr std::array<BlockShape, 7> kTensorCoreBlocks{
 
 class Search {
  public:
-  Search(const TileProblem& problem, const Target& target, const std::function<void(const TileSchedule&)>& offer)
-      : problem_(problem), target_(target), offer_(offer) {}
+  Search(const TileProblem& problem, const Target& target, const std::function<void(const TileSchedule&)>& offer,
+         std::string_view only)
+      : problem_(problem), target_(target), offer_(offer), only_(only) {}
 
   void run() {
     for (const Cells& cells : cell_choices(problem_)) {
+      if (reduces_rows() && cells.pass[2] != cells.cell[2]) continue;
       s_ = {};
       s_.cells = cells;
       tiles_.clear();
@@ -37,11 +40,14 @@ class Search {
   }
 
  private:
+  [[nodiscard]] bool reduces_rows() const { return !problem_.row_reductions.empty(); }
+
   void choose_plain_block() {
     s_.engine = problem_.convolves ? Engine::Fma : Engine::Load;
     for (const auto& [warps, lanes] : {std::pair{4, 1}, {4, 4}, {8, 4}, {16, 4}}) {
       // A loading kernel has a channels-last side, where a lone lane would use half of each sector at a time.
-      if (problem_.convolves ? warps > 4 : lanes == 1 && problem_.channels() >= 8) continue;
+      if (problem_.convolves ? warps > (reduces_rows() ? 8 : 4) : lanes == 1 && problem_.channels() >= 8) continue;
+      if (lanes == 1 && reduces_rows()) continue;
       s_.warps = warps;
       for (const int64_t rows : {1, 2, 4, 8}) {
         if (lanes == 4 && rows == 1) continue;
@@ -109,7 +115,12 @@ class Search {
     const bool wants_long =
         reads_runs || s_.lanes == 1 || std::any_of(problem_.stores.begin(), problem_.stores.end(), is_last);
     int64_t run = wants_long ? 16 / static_cast<int64_t>(size_of(problem_.dtype)) : 2;
-    while (s_.columns() % run != 0 || span % run != 0) run /= 2;
+    int64_t multiple = std::gcd(s_.columns(), span);
+    for (const TileStore& store : problem_.stores) {
+      if (is_last(store) && !store.level.reduced)
+        multiple = std::gcd(multiple, std::gcd(store.first_channel, store.all_channels));
+    }
+    while (multiple % run != 0) run /= 2;
     return run;
   }
 
@@ -117,16 +128,25 @@ class Search {
     const int64_t size = s_.warps * 32 / s_.lanes * s_.rows;
     for (const RowMode mode : {RowMode::Padded, RowMode::Aligned, RowMode::Whole, RowMode::Exact}) {
       if (mode != RowMode::Padded && !s_.uses_tensor_cores()) continue;
-      int64_t fewest = 0;
-      for (const bool span : {false, true}) {
-        const auto [place, is_new] = tiles_.try_emplace({mode, size, span});
-        if (is_new) place->second = make_tiles(problem_, s_.cells, s_.passes.get(), mode, size, span);
-        s_.tiles = place->second;
-        // Running on into the next plane pays only where it saves tiles.
-        if (!s_.tiles || (span && s_.tiles->count.hint() * 50 > fewest * 49)) continue;
-        fewest = s_.tiles->count.hint();
-        choose_slices();
-      }
+      choose_span({mode, size, false, 1});
+      // Two-byte loads would leave half of each register idle while they are on their way.
+      const bool pairs = s_.uses_tensor_cores() && problem_.dtype != DType::Float32 && !problem_.input_channels_last;
+      if (pairs && s_.cells.step[2] == 1 && problem_.input[2].is_multiple_of(2)) choose_span({mode, size, false, 2});
+    }
+  }
+
+  void choose_span(TileShape shape) {
+    int64_t fewest = 0;
+    for (const bool span : {false, true}) {
+      shape.span_planes = span;
+      const auto [place, is_new] = tiles_.try_emplace(shape);
+      if (is_new) place->second = make_tiles(problem_, s_.cells, s_.passes.get(), shape);
+      s_.tiles = place->second;
+      // Running on into the next plane pays only where it saves tiles.
+      if (!s_.tiles || (span && s_.tiles->count.hint() * 50 > fewest * 49)) continue;
+      fewest = s_.tiles->count.hint();
+      s_.scratch_bytes = scratch_bytes(problem_, s_);
+      if (only_.empty() || only_.starts_with(s_.outline())) choose_slices();
     }
   }
 
@@ -143,7 +163,7 @@ class Search {
       if (!even || (s_.slices < previous * 2 && s_.slices != jobs)) continue;
       previous = s_.slices;
       choose_staging(problem_, s_, [&] {
-        s_.shared_bytes = s_.staging.bytes();
+        s_.shared_bytes = s_.epilogue_bytes();
         if (s_.uses_tensor_cores()) {
           choose_feeding(problem_, target_, s_, [&] { finish(); });
         } else if (s_.shared_bytes <= target_.shared_bytes) {
@@ -161,16 +181,17 @@ class Search {
   const TileProblem& problem_;
   const Target& target_;
   const std::function<void(const TileSchedule&)>& offer_;
+  std::string_view only_;
   TileSchedule s_;
-  std::map<std::tuple<RowMode, int64_t, bool>, std::shared_ptr<const Tiles>> tiles_;
+  std::map<TileShape, std::shared_ptr<const Tiles>> tiles_;
   std::map<int64_t, std::shared_ptr<const PassTable>> tables_;
 };
 
 }  // namespace
 
 void for_each_schedule(const TileProblem& problem, const Target& target,
-                       const std::function<void(const TileSchedule&)>& offer) {
-  Search(problem, target, offer).run();
+                       const std::function<void(const TileSchedule&)>& offer, std::string_view only) {
+  Search(problem, target, offer, only).run();
 }
 
 }  // namespace upfuse::compiler

@@ -13,15 +13,15 @@ constexpr int64_t kMaxBufferBytes = 40 << 10;
 
 /// The layout of one channel's staging row. `runs` stays 0 where the store cannot be staged.
 Staging lay_out_row(const TileProblem& problem, const TileSchedule& schedule) {
+  if (!problem.stores_planes()) return {};
   const TileStore& store = problem.stores.front();
   const Cells& cells = schedule.cells;
   const Tiles& tiles = *schedule.tiles;
   const Triple& pool = store.level.pool;
   const Size width = floor_div(problem.output[2], pool[2]);
   const Size plane = floor_div(problem.output[1], pool[1]) * width;
-  const bool planar = store.layout == Layout::Contiguous && !store.level.reduced;
   const bool small_planes = std::max(plane.hint(), tiles.plane_cells.hint()) < (1 << 30);
-  if (!planar || !small_planes || tiles.span_planes || cells.pass[2] != cells.cell[2]) return {};
+  if (store.level.reduced || !small_planes || tiles.span_planes || cells.pass[2] != cells.cell[2]) return {};
 
   const int64_t cell_height = cells.cell[1] / pool[1];
   const int64_t cell_width = cells.cell[2] / pool[2];
@@ -50,6 +50,20 @@ Staging lay_out_row(const TileProblem& problem, const TileSchedule& schedule) {
 
 }  // namespace
 
+int64_t scratch_bytes(const TileProblem& problem, const TileSchedule& schedule) {
+  int64_t bytes = 0;
+  for (const TileGather& gather : problem.gathers) {
+    const int64_t fields = gather.reducer == ir::Reducer::Moments ? 3 : gather.reducer == ir::Reducer::ExpSum ? 2 : 1;
+    bytes = std::max(bytes, schedule.warps * schedule.tile_channels * fields * 4);
+  }
+  for (const Level& level : problem.row_reductions) {
+    const Triple& pass = schedule.cells.pass;
+    const int64_t states = pass[0] / level.pool[0] * (pass[1] / level.pool[1]) * schedule.columns();
+    bytes = std::max(bytes, schedule.tiles->size / 16 * schedule.lanes * (ceil_div(states, 4) | 1) * 16);
+  }
+  return round_up(bytes, 16);
+}
+
 void choose_staging(const TileProblem& problem, TileSchedule& schedule, const NextChoice& next) {
   schedule.staging = {};
   next();
@@ -59,8 +73,7 @@ void choose_staging(const TileProblem& problem, TileSchedule& schedule, const Ne
   // Of two warpgroups of feeders, one can copy.
   const bool has_spare_warps = schedule.feeding.warps == 8 && 4 % schedule.workers == 0;
   for (const int64_t buffers : {2, 3, 4}) {
-    // Each buffer takes two of a block's 15 barriers.
-    if (buffers > 2 && (!has_spare_warps || 2 * buffers * schedule.workers > 15)) break;
+    if (buffers > 2 && !has_spare_warps) break;
     staging.buffers = buffers;
     staging.copiers = has_spare_warps ? 4 / schedule.workers : 0;
     const int64_t warps = has_spare_warps ? staging.copiers : schedule.warps;

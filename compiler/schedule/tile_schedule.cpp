@@ -17,17 +17,20 @@ Size TileSchedule::blocks(const Target& target) const {
   return min(needed, std::max<int64_t>(1, target.multiprocessors * blocks_per_sm / slices)) * slices;
 }
 
-std::string TileSchedule::text() const {
+std::string TileSchedule::outline() const {
   constexpr std::array kEngines{"wgmma", "mma", "fma", "load"};
+  return str(kEngines[static_cast<int>(engine)], " cells=", tiles->size, " channels=", tile_channels,
+             " pass=", join(cells.pass, "x"), " origin=", join(cells.origin, ","));
+}
+
+std::string TileSchedule::text() const {
   constexpr std::array kRowModes{"padded", "aligned", "whole", "exact"};
   constexpr std::array kWeights{"resident", "bulk", "async"};
-  std::string text = str(kEngines[static_cast<int>(engine)], " cells=", tiles->size, " channels=", tile_channels,
-                         " pass=", join(cells.pass, "x"), " origin=", join(cells.origin, ","), " slices=", slices,
-                         " span=", tiles->span_planes, " blocks=", blocks_per_sm);
+  std::string text = str(outline(), " slices=", slices, " span=", tiles->span_planes, " blocks=", blocks_per_sm);
   if (uses_tensor_cores()) {
     text += str(" workers=", workers, "x", warps, " feeders=", feeding.warps,
-                " rows=", kRowModes[static_cast<int>(tiles->mode)], " chunk=", feeding.chunk_units,
-                " keep=", feeding.keeps_patch, " weights=", kWeights[feeding.weights],
+                " rows=", kRowModes[static_cast<int>(tiles->mode)], " pixels=", tiles->pixel_vector,
+                " chunk=", feeding.chunk_units, " keep=", feeding.keeps_patch, " weights=", kWeights[feeding.weights],
                 " stage=", feeding.stage_bytes / 1024, " shared=", shared_bytes / 1024);
   } else {
     text += str(" warps=", warps, " lanes=", lanes, " mix=", mixes_groups);
@@ -54,7 +57,14 @@ bool unrolls_taps(const TileProblem& problem, const TileSchedule& schedule) {
          per_value * static_cast<double>(schedule.accumulators() * channels_unrolled) <= kMaxUnrolledProducts;
 }
 
-int64_t vector_along_w(const TileProblem& problem, const Cells& cells, const Triple& pool) {
+bool paces_stores(const TileProblem& problem, const TileSchedule& schedule) {
+  constexpr double kLeastCost = 6;
+  return schedule.uses_tensor_cores() && problem.epilogue_cost >= kLeastCost;
+}
+
+int64_t vector_along_w(const TileProblem& problem, const Cells& cells, const Level& level) {
+  if (level.narrowed || level.reduced) return 1;
+  const Triple& pool = level.pool;
   const Size width = floor_div(problem.output[2], pool[2]);
   int64_t vector = 8;
   while (cells.pass[2] / pool[2] % vector != 0 || cells.origin[2] % vector != 0 || !width.is_multiple_of(vector))

@@ -24,6 +24,9 @@ struct Staging {
   [[nodiscard]] int64_t bytes() const { return buffers * buffer_bytes; }
 };
 
+/// In a tensor-core kernel, shared memory starts with the barriers of the rings, and then these.
+constexpr int64_t kZeroAt = 944, kResidentBarrierAt = 952, kStagingBarriersAt = 960, kBarrierBytes = 1024;
+
 /// How a tensor-core kernel is fed: see device/feeders.cuh.
 struct Feeding {
   enum Weights { Resident, Bulk, Async };
@@ -38,6 +41,8 @@ struct Feeding {
   int64_t weight_slots = 0, stage_slots = 0, stage_bytes = 0;
   /// A loader takes `load_chunks` chunks together, `load_batch` units at a time, and a patch in `batches` such steps.
   int64_t load_chunks = 0, load_batch = 0, batches = 0;
+  /// From about 1 on, a loader's loop is so long or has so many rows that it spills.
+  double crowding = 0;
   /// 0 where warps keep the registers that they start with.
   int64_t worker_registers = 0, feeder_registers = 0;
   int64_t weights_at = 0, patches_at = 0;
@@ -58,6 +63,8 @@ struct TileSchedule {
   int64_t channel_tiles = 0, slices = 1;
   Staging staging;
   Feeding feeding;
+  /// A worker's share of the memory in which its warps reduce over pixels. It follows the staging buffers.
+  int64_t scratch_bytes = 0;
   int64_t staging_at = 0, shared_bytes = 0;
   double seconds = 0;
 
@@ -65,6 +72,8 @@ struct TileSchedule {
   [[nodiscard]] int64_t threads() const { return (workers * warps + feeding.warps) * 32; }
   [[nodiscard]] int64_t columns() const { return tile_channels / lanes; }
   [[nodiscard]] int64_t accumulators() const { return rows * volume(cells.pass) * columns(); }
+  /// The shared memory of all epilogues.
+  [[nodiscard]] int64_t epilogue_bytes() const { return workers * (staging.bytes() + scratch_bytes); }
   /// What a worker's thread has beside its accumulators.
   [[nodiscard]] int64_t spare_registers() const {
     return std::max(feeding.worker_registers, launch_registers()) - accumulators();
@@ -78,25 +87,34 @@ struct TileSchedule {
   [[nodiscard]] Size blocks(const Target& target) const;
   /// The choices as words, for the plan and for `--schedule`.
   [[nodiscard]] std::string text() const;
+  /// The first of those words, which are settled with the tiles.
+  [[nodiscard]] std::string outline() const;
 };
 
 /// True when each word of `wanted` is a word of `text`.
 bool matches(const std::string& text, const std::string& wanted);
 
 /// Vector accesses along w at this level can be this long.
-int64_t vector_along_w(const TileProblem& problem, const Cells& cells, const Triple& pool);
+int64_t vector_along_w(const TileProblem& problem, const Cells& cells, const Level& level);
 
 /// The FMA kernel's loops over the taps are short enough to unroll, and are the same in every job.
 bool unrolls_taps(const TileProblem& problem, const TileSchedule& schedule);
 
-/// Offers every schedule that fits the target, with its estimated time.
+/// The arithmetic for a staged store is worth spreading out between its copies.
+bool paces_stores(const TileProblem& problem, const TileSchedule& schedule);
+
+/// Offers every schedule that fits the target, with its estimated time. Given the text of one, it may
+/// pass over the others.
 void for_each_schedule(const TileProblem& problem, const Target& target,
-                       const std::function<void(const TileSchedule&)>& offer);
+                       const std::function<void(const TileSchedule&)>& offer, std::string_view only = {});
 
 // The parts of for_each_schedule. Each completes `schedule` in every way that it can, and calls `next` on each.
 using NextChoice = std::function<void()>;
 void choose_staging(const TileProblem& problem, TileSchedule& schedule, const NextChoice& next);
 void choose_feeding(const TileProblem& problem, const Target& target, TileSchedule& schedule, const NextChoice& next);
+
+/// What device/spatial_reductions.cuh needs for one worker.
+int64_t scratch_bytes(const TileProblem& problem, const TileSchedule& schedule);
 
 /// The products of a routine, dealt into stages: for each stage, the end of its products.
 std::vector<size_t> stage_ends(const std::vector<Product>& routine, int64_t stage_slots);

@@ -14,13 +14,22 @@ enum class RowMode {
   Exact,    ///< no idle cells: the patch has a copy of the inputs for each tap to the side
 };
 
-struct Tiles {
+struct TileShape {
   RowMode mode;
   /// Cells in a tile.
   int64_t size;
-  /// Tiles run on from one plane of cells into the next.
+  /// Tiles run on from one plane of cells into the next, and into the next sample if the problem allows.
   bool span_planes;
-  Size pitch, plane_cells, count;
+  /// Pixels that are loaded at once. Rows of cells and stretches of the patch start on multiples of it.
+  int64_t pixel_vector;
+
+  friend auto operator<=>(const TileShape&, const TileShape&) = default;
+};
+
+struct Tiles : TileShape {
+  Size pitch, plane_cells;
+  /// The tiles in all, and those of one sample.
+  Size count, sample_count;
 
   /// Patch rows from `first` on hold the inputs `offset` from consecutive cells.
   struct Segment {
@@ -39,7 +48,7 @@ struct Tiles {
 
 /// Without `table` there is no patch. Null where the mode adds nothing to an earlier one.
 std::shared_ptr<const Tiles> make_tiles(const TileProblem& problem, const Cells& cells, const PassTable* table,
-                                        RowMode mode, int64_t size, bool span_planes);
+                                        const TileShape& shape);
 
 constexpr int64_t kSectorBytes = 32;
 

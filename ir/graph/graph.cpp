@@ -67,6 +67,13 @@ NodeId Graph::reduce(NodeId input, const Reduce& reduce) {
   return add({reduce, {input}, shape});
 }
 
+NodeId Graph::crop(NodeId input, const Shape& offsets, const Shape& shape) {
+  if (nodes_[input].shape == shape) return input;
+  Reindex reindex;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) reindex.axes.push_back({axis, offsets[axis]});
+  return add({reindex, {input}, shape});
+}
+
 NodeId Graph::reshape(NodeId input, const Shape& shape) {
   if (nodes_[input].shape == shape || constant_value(input)) return input;
   Reindex reindex;

@@ -47,6 +47,10 @@ struct Convolution {
   int64_t groups;
   /// The weight is [Cin, Cout / groups, k...], and otherwise [Cout, Cin / groups, k...].
   bool transposed;
+  /// A pass has changed its axes, to a geometry that only generated kernels run.
+  bool reshaped = false;
+  /// It computes again what an equal node has computed.
+  bool repeats = false;
 };
 
 enum class Reducer {
@@ -79,6 +83,8 @@ struct Reindex {
     Size offset = 0;
     int64_t divisor = 1;
     bool may_leave = false;
+    /// Coordinates that are no multiple of `divisor` read `fill`, and do not repeat the one before.
+    bool leaves_gaps = false;
   };
   std::vector<Axis> axes;
   Boundary boundary = Boundary::Constant;
@@ -121,6 +127,8 @@ class Graph {
   NodeId extent(const Size& size);
   NodeId apply(std::string_view function, const std::vector<NodeId>& operands);
   NodeId reduce(NodeId input, const Reduce& reduce);
+  /// The box of `shape` that starts at `offsets`.
+  NodeId crop(NodeId input, const Shape& offsets, const Shape& shape);
   /// Gives `input` the shape `shape`, which differs from its own only in axes of size 1.
   NodeId reshape(NodeId input, const Shape& shape);
 

@@ -34,7 +34,8 @@ Wording words(const Convolution& conv) {
       settings += bracketed(numbers);
     }
   }
-  return {conv.transposed ? "conv_transpose" : "conv", settings};
+  return {conv.transposed ? "conv_transpose" : "conv",
+          str(settings, conv.reshaped ? " reshaped" : "", conv.repeats ? " again" : "")};
 }
 
 Wording words(const Reduce& reduce) {
@@ -57,7 +58,8 @@ Wording words(const Reindex& reindex) {
   std::vector<std::string> coordinates;
   bool pads = false;
   for (const Reindex::Axis& axis : reindex.axes) {
-    const std::string scaled = str("i", axis.from, axis.divisor == 1 ? "" : str(" / ", axis.divisor));
+    const std::string scaled =
+        str("i", axis.from, axis.divisor == 1 ? "" : str(" / ", axis.divisor), axis.leaves_gaps ? " with gaps" : "");
     coordinates.push_back(axis.from < 0      ? str(axis.offset)
                           : axis.offset == 0 ? scaled
                                              : str(scaled, " + ", axis.offset));

@@ -70,6 +70,20 @@ std::vector<Rewrite> rewrites() {
       {up + "avg_pool: 2", "conv_transpose", "conv_transpose, avg_pool"},
       {up + "avg_pool: {kernel_size: 2, ceil_mode: true}", "conv_transpose, avg_pool"},
       {up + "relu, avg_pool: 2", "conv_transpose, relu, avg_pool"},
+      // Sums before a convolution. Inputs that lose taps to the padding stay apart.
+      {up + "sum: {dim: 2, keepdim: true}", "sum over [2], conv_transpose", "conv_transpose, sum over [2]"},
+      {up + "sum: {dim: [1, 2], keepdim: true}", "sum over [2], conv_transpose, sum over [1]",
+       "conv_transpose, sum over [1, 2]"},
+      {"conv_transpose: {out_channels: 4, kernel_size: 3, stride: 2, padding: 1}, mean: {dim: 2, keepdim: true}",
+       "reindex, reindex, sum over [2], reindex, cat, conv_transpose", "conv_transpose, sum over [2], mul"},
+      {"conv_transpose: {out_channels: 4, kernel_size: 1, padding: 1}, sum: {dim: 2, keepdim: true}",
+       "conv_transpose, sum over [2]"},
+      {up + "sum: {dim: 2, keepdim: true}", "conv_transpose, sum over [2]", "", "dtype: float16, "},
+      {up + "relu, sum: {dim: 2, keepdim: true}", "conv_transpose, relu, sum over [2]"},
+      // Crops.
+      {up + "mul: columns, slice: {dim: 2, start: 3, end: -1}", "conv_transpose, mul"},
+      {up + "slice: {dim: 1, start: 1}, slice: {dim: 0, end: 1}", "reindex, conv_transpose"},
+      {up + "slice: {dim: 2, end: 1}, add: up", "conv_transpose, reindex, add"},
   };
 }
 
@@ -102,6 +116,18 @@ TEST_SUITE("passes") {
     std::vector<Trial> trials;
     for (const Rewrite& rewrite : rewrites()) trials.push_back({spec_text(rewrite.ops, "math: ieee, " + rewrite.keys)});
     CHECK(check_trials(trials, run_plan_on_host) == std::ssize(trials));
+  }
+
+  TEST_CASE("the mean of a norm's result is taken from the norm's input") {
+    const ir::Spec spec = ir::read_spec(
+        "{inputs: {x: [2, 2, 5000]}, ops: [batch_norm: {training: true}, mean: {dim: 2, keepdim: true}]}", "test");
+    check_contains(work_of(spec), "mean over [2]");
+    CHECK(!contains(work_of(spec), "sum over"));
+    check_contains(work_of(spec, {.rewrites = false}), "sum over [2]");
+  }
+
+  TEST_CASE("inference batch norm is folded into the weights") {
+    CHECK(work_of(spec_of(str(kUp, "batch_norm"))) == "conv_transpose");
   }
 
   TEST_CASE("constants are folded") {

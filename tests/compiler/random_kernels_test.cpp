@@ -7,8 +7,8 @@ namespace upfuse::test {
 
 TEST_SUITE("random_kernels") {
   TEST_CASE("results that are zero but for rounding agree") {
-    for (const uint64_t seed : {1083, 1238})
-      CHECK(check_trials(random_trials(seed, 1, {"fma"}, true), run_plan_on_host) == 1);
+    const Trial trial{"{inputs: {x: [2, 4, 40]}, ops: [instance_norm, mean: 2]}"};
+    CHECK(check_trials({trial}, run_plan_on_host) == 1);
   }
 
   // UPFUSE_SEED moves the window, to search further than CI does.

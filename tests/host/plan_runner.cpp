@@ -111,6 +111,7 @@ class HostRun {
     for (size_t i = 0; i < kernel.size(); ++i) {
       const int64_t room = large[i + 2] + 2 * call.padding[i] - call.dilation[i] * (kernel[i] - 1) - 1;
       ensure(small[i + 2] == room / call.stride[i] + 1, "cuDNN would refuse these sizes");
+      ensure(!call.transposed || call.stride[i] == 1 || product(call.dilation) == 1, "cuDNN might fault");
     }
     const ir::ConvOp conv{
         call.transposed, kernel, call.stride, call.padding, call.dilation, large[1] / weights.shape[1], 0, {}};

@@ -35,6 +35,7 @@ const T* anchored(const T* base) {
 }
 inline float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
 inline u32 as_bits(float value) { return __builtin_bit_cast(u32, value); }
+inline float choose(bool condition, float yes, float no) { return condition ? yes : no; }
 inline float minimum(float x, float y) { return x != x || x < y ? x : y; }
 inline float maximum(float x, float y) { return x != x || x > y ? x : y; }
 inline float divide(float x, float y) { return x / y; }

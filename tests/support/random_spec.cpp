@@ -1,5 +1,6 @@
 #include "tests/support/random_spec.h"
 
+#include <array>
 #include <random>
 
 #include "ir/spec/reader.h"
@@ -117,9 +118,11 @@ class Generator {
   std::string axes_of(const Ints& shape) {
     Ints axes;
     int64_t length = 1;
-    const bool channels = chance(50);
+    const int64_t kind = between(0, 3);
     for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-      if (channels ? axis != 1 : !chance(axis == 0 ? 15 : 55)) continue;
+      const std::array taken{axis == 1, axis + 1 == std::ssize(shape), axis >= 2 || chance(15),
+                             chance(axis == 0 ? 15 : 55)};
+      if (!taken[kind]) continue;
       axes.push_back(axis);
       length *= shape[axis];
     }
@@ -129,7 +132,7 @@ class Generator {
   void add_op() {
     const Ints now = shape();
     const bool roomy = now.size() > 2 && product(std::span(now).subspan(2)) >= 16;
-    switch (between(0, 11)) {
+    switch (between(0, 13)) {
       case 0:
       case 1:
         append(pick<std::string>({"relu", "mish", "gelu", "silu", "tanh", "hardswish", "clamp: {min: -1, max: 1.5}",
@@ -163,7 +166,17 @@ class Generator {
         append(str(op, ": {dim: ", axes, chance(70) ? ", keepdim: true}" : "}"));
         break;
       }
-      case 10:
+      case 10: {
+        const std::string side = str("side", operands_++);
+        Ints other = now;
+        other.at(std::min<size_t>(1, now.size() - 1)) = pick<int64_t>({1, 3, 8, 16});
+        inputs_ += str("  ", side, ": ", bracketed(other), "\n");
+        const std::string last = str('"', read().values[read().ops.back().result].name, '"');
+        append(str("cat: {inputs: [", chance(50) ? side + ", " + last : last + ", " + side, "]}"));
+        break;
+      }
+      case 11:
+      case 12:
         if (roomy)
           append(
               pick<std::string>({"instance_norm", "group_norm: 4", "group_norm: 1", "batch_norm: {training: true}"}));

@@ -86,6 +86,7 @@ std::vector<Directed> directed_specs() {
   const std::vector<std::string> all{"wgmma", "mma", "fma", "cudnn"};
   const std::vector<std::string> both{"", "cudnn"};
   const std::string image = "inputs: {x: [2, 16, 7, 9]}";
+  const std::string large = "inputs: {x: [2, 16, 15, 19]}";
   const std::string doubling = "out_channels: 24, kernel_size: 4, stride: 2, padding: 1";
   return {
       // Large kernels, gaps between taps, and depthwise.
@@ -93,6 +94,19 @@ std::vector<Directed> directed_specs() {
       {both, "inputs: {x: [1, 4, 3, 3]}", "out_channels: 3, kernel_size: 64, stride: 32, padding: 16"},
       {all, image, "out_channels: 8, kernel_size: [2, 1], stride: [3, 4], output_padding: [2, 1]", "sigmoid"},
       {both, image, "out_channels: 16, groups: 16, kernel_size: 4, stride: 2, padding: 1", "relu"},
+      // cuDNN cannot be given stride and dilation together.
+      {both, "dtype: float16, inputs: {x: [2, 32, 1, 2]}",
+       "out_channels: 17, kernel_size: [5, 1], stride: [4, 3], padding: [3, 0], dilation: 3, output_padding: 2"},
+      {both, "dtype: bfloat16, inputs: {x: [3, 8, 5, 15]}",
+       "out_channels: 8, kernel_size: [2, 5], stride: [4, 3], padding: [0, 2], dilation: 2, output_padding: [2, 0]"},
+      {both, "dtype: float16, inputs: {x: [1, 8, 9, 31]}",
+       "out_channels: 17, kernel_size: [2, 1], stride: [4, 3], padding: [0, 3], dilation: [1, 3]"},
+      // Two taps to an instruction.
+      {{"wgmma rows=exact", "mma"},
+       "inputs: {x: [2, 3, 7, 10]}",
+       "out_channels: 16, kernel_size: [5, 3], stride: 2, padding: 1, output_padding: 1"},
+      // Pixels loaded in pairs.
+      {{"wgmma pixels=2", "mma pixels=2"}, "dtype: bfloat16, inputs: {x: [2, 24, 7, 10]}", doubling},
       // Weights larger than shared memory, even for the narrowest tile of channels.
       {{"wgmma", "mma"}, "inputs: {x: [1, 1024, 3, 4]}", "out_channels: 16, kernel_size: 4, stride: 2, padding: 1"},
       // Rows over channels.
@@ -112,7 +126,32 @@ std::vector<Directed> directed_specs() {
       // Long rows.
       {both, "inputs: {x: [2, 4, 5000]}", "out_channels: 2, kernel_size: 4, stride: 2", "softmax: 2"},
       {both, "inputs: {x: [2, 4, 40, 41]}", "out_channels: 4, kernel_size: 2, stride: 2", "group_norm: 2, silu"},
+      // Statistics over all pixels.
+      {all, large, doubling, "max_pool: 2, hardtanh, mean: [2, 3]"},
+      {all, large, doubling, "amin: {dim: 1, keepdim: true}, amax: [2, 3]"},
+      {all, large, doubling, "add: 1000, group_norm: 3, silu"},
+      {all, "inputs: {x: [3, 8, 5, 11, 13]}", "out_channels: 20, kernel_size: 3, stride: 2, padding: 1",
+       "batch_norm: {name: norm, training: true}, mean: {name: mean, dim: [2, 3, 4], keepdim: true}, "
+       "sub: {input: norm, other: mean}"},
+      {all, "inputs: {x: [2, 8, 47, 50]}", "out_channels: 8, kernel_size: 2, stride: 2", "relu, softmax: [2, 3]"},
+      // Along a row.
+      {all, "inputs: {x: [2, 8, 3, 4, 32]}",
+       "out_channels: 16, kernel_size: 3, stride: 2, padding: 1, output_padding: 1", "layer_norm, avg_pool: 2, gelu"},
+      {all, "outputs: [peak, shares], inputs: {x: [2, 16, 5, 13]}", doubling,
+       "softmax: {name: shares, dim: 3}, amax: {name: peak, input: up, dim: 3, keepdim: true}"},
+      // Crops and concatenations.
+      {all, image, doubling, "tanh, slice: {dim: 3, start: 3, end: -4}, slice: {dim: 1, start: 5, end: -2}"},
+      {all, "inputs: {x: [2, 16, 7, 9], skip: [2, 5, 14, 18]}", doubling, "cat: {inputs: [skip, up, skip]}"},
+      {all, "dtype: float16, layout: channels_last, inputs: {x: [2, 16, 7, 9], skip: [2, 12, 14, 18]}", doubling,
+       "relu: {name: active}, cat: {inputs: [skip, active, up]}"},
+      {all, "layout: channels_last, inputs: {x: [2, 16, 7, 9], skip: [2, 8, 14, 18]}", doubling,
+       "cat: {inputs: [skip, up]}, conv: {out_channels: 8, kernel_size: 3, padding: 1}"},
       // One plan at several sizes.
+      {all,
+       "dims: {batch: 2, length: 5000}, inputs: {x: [batch, 8, length]}",
+       doubling,
+       "slice: {dim: 2, start: 3, end: -5}, instance_norm",
+       {{2, 5000}, {1, 9}, {3, 301}}},
       {all,
        "dims: {batch: 2, length: 64}, inputs: {x: [batch, 16, length]}",
        doubling,
@@ -143,7 +182,7 @@ std::vector<Trial> directed_trials(const compiler::Target& target) {
     const std::string spec = str("{", directed.keys, ", ops: [conv_transpose: {name: up, ", directed.convolution, "}",
                                  directed.tail.empty() ? "" : ", ", directed.tail, "]}\n");
     for (const std::string& route : directed.routes) {
-      if (route != "wgmma" || target.has_wgmma()) trials.push_back({spec, route, 0, directed.dims});
+      if (!route.starts_with("wgmma") || target.has_wgmma()) trials.push_back({spec, route, 0, directed.dims});
     }
   }
   return trials;

@@ -55,6 +55,7 @@ compiler::Plan plan_for(const ir::Spec& spec, const std::string& route, const co
   const bool cudnn = route == compiler::kCudnnSchedule;
   compiler::PlanOptions options{cudnn ? compiler::Route::Cudnn : compiler::Route::Fused, true, cudnn ? "" : route};
   options.lists_candidates = seed != 0;
+  options.listing_range = INFINITY;
   std::mt19937_64 random(seed);
   while (true) {
     compiler::Plan plan = make_plan(spec, target, options);
