@@ -2,13 +2,27 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <map>
+#include <mutex>
 
 #include "ir/text.h"
+#include "runtime/gpu/driver.h"
 
 namespace upfuse::runtime {
 namespace {
 
 std::atomic<bool> is_exiting = false;
+
+struct IdleHandles {
+  std::mutex mutex;
+  std::multimap<unsigned long long, cudnnHandle_t> by_context;
+};
+
+IdleHandles& idle_handles() {
+  // Never destroyed, since a pipeline in a static object gives its handles back late.
+  static auto* const instance = new IdleHandles;
+  return *instance;
+}
 
 }  // namespace
 
@@ -39,8 +53,22 @@ void stop_destroying_at_exit() {
   std::atexit([] { is_exiting = true; });
 }
 
-cudnnStatus_t destroy_handle(cudnnHandle_t handle) {
-  return is_exiting ? CUDNN_STATUS_SUCCESS : cudnn().cudnnDestroy(handle);
+Handle::Handle() {
+  // Not the context's address, which a later one may have again.
+  check(driver().cuCtxGetId(nullptr, &context_), "starting cuDNN");
+  IdleHandles& idle = idle_handles();
+  const std::lock_guard lock(idle.mutex);
+  if (auto entry = idle.by_context.extract(context_)) {
+    handle_ = entry.mapped();
+  } else {
+    check(cudnn().cudnnCreate(&handle_), "starting");
+  }
+}
+
+Handle::~Handle() {
+  IdleHandles& idle = idle_handles();
+  const std::lock_guard lock(idle.mutex);
+  idle.by_context.emplace(context_, handle_);
 }
 
 Descriptor::State::~State() {

@@ -18,7 +18,6 @@ struct Cudnn {
   UPFUSE_IMPORT(cudnnGetVersion);
   UPFUSE_IMPORT(cudnnGetErrorString);
   UPFUSE_IMPORT(cudnnCreate);
-  UPFUSE_IMPORT(cudnnDestroy);
   UPFUSE_IMPORT(cudnnSetStream);
   UPFUSE_IMPORT(cudnnBackendCreateDescriptor);
   UPFUSE_IMPORT(cudnnBackendDestroyDescriptor);
@@ -36,7 +35,21 @@ void check(cudnnStatus_t status, const char* action);
 /// From when the process's exit reaches this call, cuDNN's objects are left alone. cuDNN destroys its own statics then,
 /// and a pipeline in a static object that was made before them would be destroyed after them.
 void stop_destroying_at_exit();
-cudnnStatus_t destroy_handle(cudnnHandle_t handle);
+
+/// A handle for the current context, on loan. Handles are used again, since cuDNN leaks memory with each one destroyed.
+class Handle {
+ public:
+  Handle();
+  Handle(const Handle&) = delete;
+  Handle& operator=(const Handle&) = delete;
+  ~Handle();
+
+  [[nodiscard]] cudnnHandle_t get() const { return handle_; }
+
+ private:
+  unsigned long long context_ = 0;
+  cudnnHandle_t handle_ = nullptr;
+};
 
 /// A backend descriptor. It keeps those that it was given alive.
 class Descriptor {

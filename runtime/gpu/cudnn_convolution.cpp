@@ -59,10 +59,7 @@ bool is_usable(const Descriptor& configuration, bool allows_tensor_cores) {
 
 CudnnConvolution::CudnnConvolution(const Context& context, const compiler::Plan& plan, const compiler::Step& step,
                                    const Ints& dims)
-    : call_(std::get<compiler::CudnnCall>(step.work)), tuned_dims_(dims), handle_(nullptr, destroy_handle) {
-  cudnnHandle_t handle = nullptr;
-  check(cudnn().cudnnCreate(&handle), "starting");
-  handle_.reset(handle);
+    : call_(std::get<compiler::CudnnCall>(step.work)), tuned_dims_(dims) {
   std::string problem =
       str("cuDNN ", cudnn().cudnnGetVersion(), " on ", context.card(), call_.transposed, call_.allows_tensor_cores,
           bracketed(call_.stride), bracketed(call_.padding), bracketed(call_.dilation));

@@ -36,7 +36,7 @@ class CudnnConvolution {
   compiler::CudnnCall call_;
   Ints tuned_dims_;
   std::vector<compiler::Buffer> buffers_;
-  std::unique_ptr<cudnnContext, cudnnStatus_t (*)(cudnnHandle_t)> handle_;
+  Handle handle_;
   /// A handle has one stream at a time.
   std::mutex mutex_;
   std::map<Ints, Engine> engines_;

@@ -24,6 +24,7 @@ struct Driver {
   UPFUSE_IMPORT(cuDevicePrimaryCtxRetain);
   UPFUSE_IMPORT(cuCtxGetCurrent);
   UPFUSE_IMPORT(cuCtxGetDevice);
+  UPFUSE_IMPORT(cuCtxGetId);
   UPFUSE_IMPORT(cuCtxPushCurrent);
   UPFUSE_IMPORT(cuCtxPopCurrent);
   UPFUSE_IMPORT(cuCtxSynchronize);

@@ -101,6 +101,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
 }
 CUresult cuCtxGetCurrent(CUcontext* context) { return give(context, contexts[depth]); }
 CUresult cuCtxGetDevice(CUdevice* device) { return give(device, current_device()); }
+CUresult cuCtxGetId(CUcontext, unsigned long long* id) { return give(id, std::bit_cast<uintptr_t>(contexts[depth])); }
 CUresult cuCtxPushCurrent(CUcontext context) { return give(&contexts.at(++depth), context); }
 CUresult cuCtxPopCurrent(CUcontext* context) { return give(context, contexts.at(depth--)); }
 CUresult cuCtxSynchronize() { return record("synchronize"); }
@@ -189,7 +190,6 @@ nvrtcResult nvrtcVersion(int* major, int* minor) { return *major = 11, *minor = 
 size_t cudnnGetVersion() { return version("FAKE_CUDNN_VERSION", CUDNN_VERSION); }
 const char* cudnnGetErrorString(cudnnStatus_t) { return "refused"; }
 cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) { return for_cudnn(create(handle)); }
-cudnnStatus_t cudnnDestroy(cudnnHandle_t) { return for_cudnn(destroy()); }
 cudnnStatus_t cudnnSetStream(cudnnHandle_t, cudaStream_t stream) { return for_cudnn(give(&cudnn_stream, stream)); }
 cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t, cudnnBackendDescriptor_t* descriptor) {
   return for_cudnn(create(descriptor));
