@@ -5,9 +5,9 @@
     python tools/bench/compare.py build/bin/upfuse specs/models/*.yaml --batch 1
     python tools/bench/compare.py build/bin/upfuse specs/models/*.yaml --no-peers
 
-Everything is compiled first, on all cores. Then each measurement has the card to itself. Results are verified last and
-side by side if `upfuse bench` has `--no-verify`, and otherwise as they are timed. The files are current after every
-measurement; in the JSON lines, a later line for a spec and column replaces an earlier one.
+Everything is compiled first, on all cores. Then each measurement has the card to itself. upfuse's results are
+verified as they are timed. The files are current after every measurement; in the JSON lines, a later line for a spec
+and column replaces an earlier one.
 
 Peak memory counts inputs, weights, outputs and temporaries. Each variant starts from an empty upfuse cache, unless
 UPFUSE_CACHE_DIR is set. Exits with 1 when upfuse fails or is unverified on a spec. Other failures are only recorded.
@@ -29,11 +29,10 @@ from typing import Any
 
 import spec_files
 from pool import Pool
-from program import Program, can_skip_verification
+from program import Program
 from table import PEERS, Measurement, Row, memory_table, time_cell, time_table
 
 BASELINES = ["handwritten", "cudnn_graph"]
-VERIFIERS = 6  # each holds a whole pipeline's tensors, and uses several cores
 START = time.monotonic()
 
 
@@ -72,16 +71,6 @@ class Report:
         return text
 
 
-def verify(programs: dict[str, Program], specs: dict[str, str], report: Report) -> None:
-    """Runs each timed plan again. Its tuned choices are in the cache by now, so a busy card changes nothing."""
-    jobs = [(spec, variant) for spec in specs for variant in programs if "ms" in report.rows[spec][variant]]
-    with ThreadPoolExecutor(VERIFIERS) as threads:
-        checks = threads.map(lambda job: dict(programs[job[1]].bench({job[0]: specs[job[0]]}))[job[0]], jobs)
-        for (spec, variant), check in zip(jobs, checks, strict=True):
-            verdict = {key: check.get(key) for key in ("verified", "error")}
-            report.add(spec, variant, report.rows[spec][variant] | verdict if "ms" in check else check)
-
-
 def compare(options: argparse.Namespace, specs: dict[str, str], folder: Path, pool: Pool) -> Report:
     report, names = Report(options, list(specs)), {path: spec for spec, path in specs.items()}
     programs = {  # a shared cache would hand one variant's tuning to the others
@@ -93,9 +82,8 @@ def compare(options: argparse.Namespace, specs: dict[str, str], folder: Path, po
         groups = [group for group in (options.peers[3:], options.peers[:3]) if group]
         pool.warm([(path, group) for group in groups for path in names], lambda p, text: say(f"{names[p]}: {text}"))
     say("compiled")
-    skip = ["--no-verify"] * can_skip_verification(os.path.abspath(options.upfuse))
     for variant, program in programs.items():
-        for spec, result in program.bench(specs, *skip):
+        for spec, result in program.bench(specs):
             if "ms" in result and (held := resident[spec, variant].result()):
                 result["peak_bytes"] = held + result["workspace_bytes"]
             if "ms" in result and not options.peers and variant == next(iter(programs)):
@@ -106,8 +94,6 @@ def compare(options: argparse.Namespace, specs: dict[str, str], folder: Path, po
             for name in group:
                 report.add(spec, name, pool.measure(path, name))
     pool.close()
-    if skip:
-        verify(programs, specs, report)
     return report
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import math
 import os
@@ -27,11 +26,6 @@ def resident_bytes(plan: str) -> int:
         exact = math.prod(map(int, re.findall(r"\d+", shape))) * int(bits) // 8
         total += exact if math.isclose(exact, rounded, rel_tol=0.05) and "dim" not in shape else rounded
     return total
-
-
-@functools.cache
-def can_skip_verification(path: str) -> bool:
-    return "--no-verify" in subprocess.run([path, "bench", "--help"], capture_output=True, text=True, check=True).stdout
 
 
 @dataclass
@@ -85,7 +79,7 @@ class Program:
                     continue
                 result = json.loads(line)
                 del left[name := result["spec"]]
-                trusted = result.get("verified") is True or "--no-verify" in arguments
+                trusted = result.get("verified") is True
                 yield name, result if trusted else {"status": "unverified", "reason": f"error {result.get('error')}"}
             if left:  # a CUDA error outlives its cause, so only the first failure counts, and the rest run again
                 named = ((n, text) for text in messages for n in left if f"error: {n}: " in text or left[n] in text)
