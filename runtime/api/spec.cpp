@@ -48,6 +48,22 @@ Dims Spec::dims() const {
   return dims;
 }
 
+Dims Spec::dims_of(const std::vector<Ints>& shapes) const {
+  const std::vector<TensorInfo> tuned = inputs();
+  if (shapes.size() != tuned.size()) fail("the spec has ", tuned.size(), " inputs, but was given ", shapes.size());
+  Tensors shaped;
+  for (size_t i = 0; i < shapes.size(); ++i) shaped[tuned[i].name].shape = shapes[i];
+  const Ints values = spec_->dims_of(shaped);
+  for (const TensorInfo& info : spec_->infos(ir::Value::Input, values)) {
+    const Ints& given = shaped.at(info.name).shape;
+    if (given != info.shape)
+      fail("input ", quote(info.name), " has shape ", bracketed(given), ", but the spec needs ", bracketed(info.shape));
+  }
+  Dims dims;
+  for (size_t i = 0; i < values.size(); ++i) dims[spec_->dim_names[i]] = values[i];
+  return dims;
+}
+
 std::vector<TensorInfo> Spec::inputs(const Dims& dims) const {
   return spec_->infos(ir::Value::Input, ordered_dims(*spec_, dims));
 }

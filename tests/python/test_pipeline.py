@@ -113,7 +113,7 @@ def test_numpy_arrays_on_the_cpu():
         (lambda run, x: run(), r"inputs are \['x'\], but it was given 0"),
         (lambda run, x: run([1.0]), "not list"),
         (lambda run, x: run(x.half()), "input 'x' must have the spec's dtype, float32"),
-        (lambda run, x: run(x[:, :3]), r"no values of the dims give the inputs the shapes \[\[2, 3, 6, 6\]\]"),
+        (lambda run, x: run(x[:, :3]), r"input 'x' has shape \[2, 3, 6, 6\], but the spec needs \[2, 4, 6, 6\]"),
         (lambda run, x: run(x.transpose(2, 3)), r"input 'x' has strides \[144, 36, 1, 6\].*contiguous"),
         (lambda run, x: run(x, out=x), "has 2 outputs, but was given 1"),
         (lambda run, x: run(x, out=[x, x]), r"output 'norm' has shape \[2, 4, 6, 6\], but the spec needs \[2, 8"),

@@ -33,6 +33,8 @@ class UPFUSE_API Spec {
   /// The text that it was read from.
   [[nodiscard]] const std::string& yaml() const { return *yaml_; }
   [[nodiscard]] Dims dims() const;
+  /// The dims at which the inputs have these shapes, in the order of `inputs()`. Throws an Error if there are none.
+  [[nodiscard]] Dims dims_of(const std::vector<std::vector<std::int64_t>>& shapes) const;
   [[nodiscard]] std::vector<TensorInfo> inputs(const Dims& dims = {}) const;
   [[nodiscard]] std::vector<TensorInfo> weights() const;
   [[nodiscard]] std::vector<TensorInfo> outputs(const Dims& dims = {}) const;

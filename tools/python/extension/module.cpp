@@ -60,6 +60,7 @@ void define_spec(nb::module_& module) {
       .def_static("from_string", &Spec::from_string, arg("yaml"), arg("origin") = "spec")
       .def_prop_ro("name", &Spec::name)
       .def_prop_ro("dims", &Spec::dims)
+      .def("dims_of", &Spec::dims_of, arg("shapes"))
       .def("inputs", &Spec::inputs, arg("dims") = Dims())
       .def("weights", &Spec::weights)
       .def("outputs", &Spec::outputs, arg("dims") = Dims())

@@ -1,6 +1,5 @@
 """A compiled spec that is called like a function."""
 
-import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -28,25 +27,6 @@ def device_index(device: object) -> int:
     if not match:
         raise Error(f"device must be 'cpu', 'cuda' or 'cuda:N', not '{device}'")
     return HOST if match[0] == "cpu" else int(match[1] or 0)
-
-
-def dims_for(spec: Spec, shapes: Sequence[Shape]) -> dict[str, int]:
-    """The values of the spec's dims that give its inputs these shapes."""
-    if not spec.dims:
-        return {}
-    # A dim can only be at an axis that has the dim's size when nothing is changed.
-    tuned = [info.shape for info in spec.inputs()]
-    sizes = set(zip(itertools.chain(*tuned), itertools.chain(*shapes), strict=False))
-    candidates = [[given for usual, given in sizes if usual == hint] for hint in spec.dims.values()]
-    cause = ""
-    for values in itertools.product(*candidates):
-        dims = dict(zip(spec.dims, values, strict=True))
-        try:
-            if [info.shape for info in spec.inputs(dims)] == list(shapes):
-                return dims
-        except Error as error:
-            cause = f" ({error})"
-    raise Error(f"no values of the dims give the inputs the shapes {[list(s) for s in shapes]}{cause}\n{spec}")
 
 
 class Pipeline:
@@ -111,7 +91,7 @@ class Pipeline:
         names = [info.name for info in self.spec.inputs()]
         if len(shapes) != len(names):
             raise Error(f"the pipeline's inputs are {names}, but it was given {len(shapes)}")
-        dims = dims_for(self.spec, shapes)
+        dims = self.spec.dims_of(shapes)
         call = Call(
             _core.Signature(self.spec, dims, self._device),
             [(info.shape, dense_strides(info.shape, info.layout)) for info in self.spec.outputs(dims)],
