@@ -158,11 +158,6 @@ UPFUSE_INLINE void sync_threads(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
-/// Counts towards such a barrier without waiting for it.
-UPFUSE_INLINE void signal_threads(int id, int threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
-}
-
 // A barrier in shared memory completes a phase after `arrivals` arrivals, and starts the next.
 UPFUSE_INLINE void barrier_init(u32 barrier, int arrivals) {
   asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");

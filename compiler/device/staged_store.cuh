@@ -67,23 +67,25 @@ struct Round {
 };
 
 /// A worker's staging buffers, and the barriers by which it hands them to its copier warps and gets them back.
-/// Getting them back is a barrier in memory, where the worker's warps need not wait for each other.
 template <class K>
 struct StagingBuffers {
-  static constexpr int kThreads = (K::warps + K::copiers) * 32;
   Worker& worker;
 
-  static UPFUSE_INLINE u32 freed(int buffer) { return shared_memory() + K::staging_barriers_at + buffer * 8; }
+  static UPFUSE_INLINE u32 filled(int buffer) { return shared_memory() + K::staging_barriers_at + buffer * 16; }
+  static UPFUSE_INLINE u32 freed(int buffer) { return filled(buffer) + 8; }
   static UPFUSE_INLINE void init() {
-    for (int i = 0; i < K::workers * K::staging_buffers; ++i) barrier_init(freed(i), K::copiers * 32);
+    for (int i = 0; i < K::workers * K::staging_buffers; ++i) {
+      barrier_init(filled(i), K::warps * 32);
+      barrier_init(freed(i), K::copiers * 32);
+    }
   }
 
   UPFUSE_INLINE int index() const { return worker.index * K::staging_buffers + worker.staging_buffer; }
   UPFUSE_INLINE u32 data() const { return shared_memory() + K::staging_at + index() * K::staging_bytes; }
   UPFUSE_INLINE void wait_freed() const { barrier_wait(freed(index()), worker.staging_lap ^ 1); }
   UPFUSE_INLINE void signal_freed() const { barrier_arrive(freed(index()), true); }
-  UPFUSE_INLINE void wait_filled() const { sync_threads(1 + K::workers + index(), kThreads); }
-  UPFUSE_INLINE void signal_filled() const { signal_threads(1 + K::workers + index(), kThreads); }
+  UPFUSE_INLINE void wait_filled() const { barrier_wait(filled(index()), worker.staging_lap); }
+  UPFUSE_INLINE void signal_filled() const { barrier_arrive(filled(index()), true); }
   UPFUSE_INLINE void advance() const {
     worker.staging_lap ^= ++worker.staging_buffer == K::staging_buffers;
     worker.staging_buffer = worker.staging_buffer == K::staging_buffers ? 0 : worker.staging_buffer;

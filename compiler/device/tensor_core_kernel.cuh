@@ -29,9 +29,6 @@ class TensorCoreWorker {
         run_job(tile, T::first_job() + i, !K::keeps_patch || i == T::kJobs - 1);
       }
     });
-    // A warp that has signalled a barrier stays until its copiers have passed it.
-    const StagingBuffers<K> buffers{worker_};
-    for (int i = 0; i < K::staging_buffers && K::copiers > 0; ++i, buffers.advance()) buffers.wait_freed();
   }
 
  private:
@@ -139,6 +136,8 @@ template <template <class> class Multiplier, class K>
 UPFUSE_INLINE void run_tensor_core_kernel(const K& k) {
   using F = Feeders<K>;
   constexpr int kWorkerWarps = K::workers * K::warps;
+  static_assert((K::weight_slots + K::workers * K::patch_slots) * 16 <= K::staging_barriers_at);
+  static_assert(K::staging_barriers_at + K::workers * K::staging_buffers * 16 <= K::zero_at);
   if (thread_index() == 0) {
     F::weight_ring().init(K::bulk_weights ? 1 : 32, kWorkerWarps * Multiplier<K>::kReporters);
     for (int worker = 0; worker < K::workers; ++worker) {

@@ -111,7 +111,9 @@ bool share_memory(TileSchedule& schedule, int64_t budget, int64_t stage_bytes) {
   }
   feeding.patch_slots = feeding.keeps_patch ? feeding.chunks : std::min<int64_t>(2, feeding.chunks);
   free -= weight_bytes + feeding.weight_slots * feeding.stage_bytes + feeding.patch_slots * patch_bytes;
-  if (free < 0 || feeding.patch_slots > kMaxPatchSlots) return false;
+  // Each slot has 16 bytes of barriers.
+  const int64_t most_patches = std::min(kMaxPatchSlots, (kStagingBarriersAt / 16 - kMaxWeightSlots) / schedule.workers);
+  if (free < 0 || feeding.patch_slots > most_patches) return false;
 
   const auto grow = [&](int64_t& slots, int64_t bytes, int64_t most) {
     const int64_t more = bytes == 0 ? 0 : std::clamp<int64_t>(most - slots, 0, free / bytes);
@@ -119,10 +121,10 @@ bool share_memory(TileSchedule& schedule, int64_t budget, int64_t stage_bytes) {
     free -= more * bytes;
   };
   grow(feeding.weight_slots, feeding.stage_bytes, 4);
-  grow(feeding.patch_slots, patch_bytes, std::min(kMaxPatchSlots, feeding.patch_slots + 1));
+  grow(feeding.patch_slots, patch_bytes, std::min(most_patches, feeding.patch_slots + 1));
   grow(feeding.weight_slots, feeding.stage_bytes,
        std::min(kMaxWeightSlots, ceil_div(kWeightRingBytes, std::max<int64_t>(feeding.stage_bytes, 1))));
-  grow(feeding.patch_slots, patch_bytes, std::min(kMaxPatchSlots, std::max<int64_t>(3, 2 * feeding.chunks)));
+  grow(feeding.patch_slots, patch_bytes, std::min(most_patches, std::max<int64_t>(3, 2 * feeding.chunks)));
   grow(feeding.weight_slots, feeding.stage_bytes, kMaxWeightSlots);
 
   feeding.weights_at = kBarrierBytes;

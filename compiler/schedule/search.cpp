@@ -139,7 +139,7 @@ class Search {
     int64_t fewest = 0;
     for (const bool span : {false, true}) {
       shape.span_planes = span;
-      const auto [place, is_new] = tiles_.try_emplace(shape);
+      const auto [place, is_new] = tiles_.try_emplace({shape.mode, shape.size, span, shape.pixel_vector});
       if (is_new) place->second = make_tiles(problem_, s_.cells, s_.passes.get(), shape);
       s_.tiles = place->second;
       // Running on into the next plane pays only where it saves tiles.
@@ -183,7 +183,7 @@ class Search {
   const std::function<void(const TileSchedule&)>& offer_;
   std::string_view only_;
   TileSchedule s_;
-  std::map<TileShape, std::shared_ptr<const Tiles>> tiles_;
+  std::map<std::tuple<RowMode, int64_t, bool, int64_t>, std::shared_ptr<const Tiles>> tiles_;
   std::map<int64_t, std::shared_ptr<const PassTable>> tables_;
 };
 

@@ -25,7 +25,7 @@ struct Staging {
 };
 
 /// In a tensor-core kernel, shared memory starts with the barriers of the rings, and then these.
-constexpr int64_t kZeroAt = 944, kResidentBarrierAt = 952, kStagingBarriersAt = 960, kBarrierBytes = 1024;
+constexpr int64_t kStagingBarriersAt = 768, kZeroAt = 896, kResidentBarrierAt = 904, kBarrierBytes = 1024;
 
 /// How a tensor-core kernel is fed: see device/feeders.cuh.
 struct Feeding {

@@ -22,8 +22,6 @@ struct TileShape {
   bool span_planes;
   /// Pixels that are loaded at once. Rows of cells and stretches of the patch start on multiples of it.
   int64_t pixel_vector;
-
-  friend auto operator<=>(const TileShape&, const TileShape&) = default;
 };
 
 struct Tiles : TileShape {

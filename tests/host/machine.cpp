@@ -202,11 +202,11 @@ const unsigned* host_exchange(const unsigned* words, int count) {
   return all;
 }
 
-void host_sync(int id, int threads, bool waits) {
+void host_sync(int id, int threads) {
   if (id > 15) fault("there is no barrier ", id);
   Gate& gate = block->named_barriers[id];
   gate.expected = threads > 0 ? threads : static_cast<int>(block->threads.size());
-  waits ? pass(gate) : gate.arrive();
+  pass(gate);
 }
 
 void host_barrier_init(unsigned barrier, int arrivals) {

@@ -21,7 +21,7 @@ UPFUSE_HOST_CALL float host_widen(HostOperand type, unsigned bits);
 /// Every lane gives up to 8 words, and gets those of all lanes, 8 apart.
 UPFUSE_HOST_CALL const unsigned* host_exchange(const unsigned* words, int count);
 /// `threads` is 0 for the whole block.
-UPFUSE_HOST_CALL void host_sync(int id, int threads, bool waits);
+UPFUSE_HOST_CALL void host_sync(int id, int threads);
 UPFUSE_HOST_CALL void host_barrier_init(unsigned barrier, int arrivals);
 UPFUSE_HOST_CALL void host_barrier_arrive(unsigned barrier);
 UPFUSE_HOST_CALL void host_barrier_wait(unsigned barrier, unsigned parity);

@@ -85,9 +85,8 @@ inline u32 shared_memory() { return host_shared_start(); }
 inline u32 shuffle(u32 value, int lane) { return host_exchange(&value, 1)[lane % 32 * 8]; }
 inline float shuffle_xor(float value, int mask) { return as_float(shuffle(as_bits(value), thread_index() ^ mask)); }
 inline void sync_warp() { host_exchange(nullptr, 0); }
-inline void sync_block() { host_sync(0, 0, true); }
-inline void sync_threads(int id, int threads) { host_sync(id, threads, true); }
-inline void signal_threads(int id, int threads) { host_sync(id, threads, false); }
+inline void sync_block() { host_sync(0, 0); }
+inline void sync_threads(int id, int threads) { host_sync(id, threads); }
 inline void barrier_init(u32 barrier, int arrivals) { host_barrier_init(barrier, arrivals); }
 inline void barrier_arrive(u32 barrier, bool condition) {
   if (condition) host_barrier_arrive(barrier);

@@ -109,10 +109,13 @@ std::vector<Directed> directed_specs() {
       {{"wgmma pixels=2", "mma pixels=2"}, "dtype: bfloat16, inputs: {x: [2, 24, 7, 10]}", doubling},
       // Weights larger than shared memory, even for the narrowest tile of channels.
       {{"wgmma", "mma"}, "inputs: {x: [1, 1024, 3, 4]}", "out_channels: 16, kernel_size: 4, stride: 2, padding: 1"},
+      // The longest rings, whose barriers fill their part of shared memory.
+      {{"wgmma workers=3x4 weights=bulk chunk=2 keep=0 channels=8"}, "inputs: {x: [2, 256, 3, 4]}", doubling},
       // Rows over channels.
       {all, image, doubling, "softmax: 1"},
       {all, image, doubling, "logsumexp: {dim: 1, keepdim: true}, hardswish"},
       {all, "dtype: float16, layout: channels_last, " + image, doubling, "layer_norm: 1, gelu"},
+      {both, image, doubling, "amin: {dim: 1, keepdim: true}, sum: {dim: 2, keepdim: true}"},
       // Pools.
       {all, image, doubling, "leaky_relu: 0.2, max_pool: 2"},
       {both, "inputs: {x: [2, 3, 4, 5, 6]}", "out_channels: 16, kernel_size: 3, stride: 2, padding: 1",
