@@ -28,7 +28,7 @@ constexpr double kCrowdingPenalty = 0.16;
 constexpr double kHarmlessCrowding = 0.82;
 /// The set-up of a stage by wgmma and by mma.sync, of a job, of a staged store's buffer and round, and of a meeting
 /// of the warps.
-constexpr double kStageCycles = 26;
+constexpr double kStageCycles = 28;
 constexpr double kWarpStageCycles = 55;
 constexpr double kJobCycles = 180;
 constexpr double kFlushCycles = 350;
