@@ -43,7 +43,7 @@ class Evaluator {
         const Reindex::Axis& axis = reindex.axes[i];
         const int64_t wanted = (axis.from < 0 ? 0 : index[axis.from] / axis.divisor) + axis.offset.hint();
         const int64_t place = reference::fold_inside(reindex.boundary, wanted, x.shape[i]);
-        if (place < 0) return reindex.fill;
+        if (place < 0 || (axis.leaves_gaps && index[axis.from] % axis.divisor != 0)) return reindex.fill;
         source = source * x.shape[i] + place;
       }
       return x.values[source];

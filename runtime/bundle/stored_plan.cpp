@@ -57,6 +57,7 @@ void fields(Archive& io, Reindex::Axis& axis) {
   io("offset", axis.offset);
   io("divisor", axis.divisor);
   io("may_leave", axis.may_leave);
+  io("leaves_gaps", axis.leaves_gaps);
 }
 
 void fields(Archive& io, Boundary& boundary) {

@@ -174,6 +174,13 @@ TEST_SUITE("planning") {
     CHECK(check_trials({{spec_text(chain(5))}}, run_plan_on_host) == 1);
   }
 
+  TEST_CASE("a learned input is spread out for cuDNN like any other") {
+    const std::string spec =
+        "{inputs: {x: [1, 4, 1]}, params: {seed: [1, 4, 6]}, ops: ["
+        "conv_transpose: {input: seed, out_channels: 4, kernel_size: 3, stride: 2, dilation: 3}, add: x]}";
+    CHECK(check_trials({{spec, "cudnn"}, {spec}}, run_plan_on_host) == 2);
+  }
+
   TEST_CASE("constants keep every bit") {
     for (const float value : {1.0000001F, 0.1F, 16777215.0F, 3.4028235e38F, -1.17549435e-38F, 1e-45F}) {
       const ir::Spec spec = ir::read_spec(str("{inputs: {x: [1]}, ops: [mul: ", exact_text(value), "]}"), "test");
