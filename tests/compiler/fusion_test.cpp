@@ -98,6 +98,24 @@ TEST_SUITE("fusion") {
     CHECK(peaks.at(1) == INFINITY);
   }
 
+  TEST_CASE("one plan of each fusion serves other dims") {
+    const std::string start =
+        "{dims: {n: 2, d: 4, h: 12, w: 14}, inputs: {x: [n, 8, d, h, w]}, ops: ["
+        "conv_transpose: {name: up, out_channels: 8, kernel_size: 3, stride: 2, padding: [1, 0, 0]}, ";
+    std::vector<Trial> trials;
+    for (const char* tail :
+         {"group_norm: 2", "relu, max_pool: 2, mean: [2, 3, 4]", "mean: [3, 4]", "softmax: [2, 3, 4]",
+          "relu: {name: a}, cat: {inputs: [a, up]}", "slice: {dim: 4, start: 1, end: -1}"}) {
+      for (const char* route : {"wgmma", "fma"}) {
+        trials.push_back({str(start, tail, "]}"),
+                          route,
+                          trials.size() + setting("UPFUSE_SEED", 1),
+                          {{2, 4, 12, 14}, {1, 2, 1, 3}, {3, 3, 17, 5}}});
+      }
+    }
+    CHECK(check_trials(trials, run_plan_on_host) == std::ssize(trials));
+  }
+
   TEST_CASE("the plan says why a row is not reduced in the tile") {
     const ir::Spec spec = around("pad: [0, 1], ", "layer_norm");
     check_contains(describe(plan_of(spec)), "whole rows do not fill a tile");
