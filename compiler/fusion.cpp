@@ -104,9 +104,7 @@ class Fuser {
     for (const auto& member : group.members) {
       const NodeId id = member.first;
       std::vector<NodeId> readers = users_[id];
-      std::erase_if(readers, [&](NodeId user) {
-        return group.members.contains(user) || std::count(group.gathered.begin(), group.gathered.end(), user) > 0;
-      });
+      std::erase_if(readers, [&](NodeId user) { return group.serves(user); });
       if (readers.empty() && !is_output(id)) continue;
       group.stored.push_back(id);
       if (is_output(id) || readers.size() > 1 || group_of_[readers[0]] < 0) continue;
@@ -210,6 +208,10 @@ bool Group::reduces() const {
 
 bool Group::narrows() const {
   return std::any_of(members.begin(), members.end(), [](const auto& member) { return member.second.narrowed; });
+}
+
+bool Group::serves(NodeId id) const {
+  return members.contains(id) || std::count(gathered.begin(), gathered.end(), id) > 0;
 }
 
 std::vector<Group> fuse(const Graph& graph) { return Fuser(graph).run(); }

@@ -51,6 +51,8 @@ struct Group {
   [[nodiscard]] Triple pool() const;
   [[nodiscard]] bool reduces() const;
   [[nodiscard]] bool narrows() const;
+  /// True for a member, and for a reduction that the group gathers.
+  [[nodiscard]] bool serves(ir::NodeId id) const;
 };
 
 /// The groups, in an order in which they can run.

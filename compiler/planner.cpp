@@ -78,9 +78,11 @@ class Planner {
 
 /// Chooses, from a draft of the plan, which convolutions run a second time, and changes the graph to suit.
 void choose_recomputation(const ir::Spec& spec, Plan& plan, const PlanOptions& options) {
+  if (options.route == Route::Cudnn) return;
   std::vector<Group> groups = fuse(plan.graph);
-  const auto is_open = [&](const Group& group) { return can_recompute(plan.graph, group); };
-  if (options.route == Route::Cudnn || llvm::none_of(groups, is_open)) return;
+  const std::vector<std::vector<NodeId>> users = plan.graph.users();
+  const auto is_open = [&](const Group& group) { return can_recompute(plan.graph, users, group); };
+  if (llvm::none_of(groups, is_open)) return;
   Plan draft = plan;
   // The picks name the nodes of the final graph.
   const PlanOptions unpicked{options.route, options.rewrites, options.schedule};

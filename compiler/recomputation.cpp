@@ -9,10 +9,6 @@ namespace {
 
 using namespace ir;
 
-bool is_inside(const Group& group, NodeId id) {
-  return group.members.contains(id) || llvm::is_contained(group.gathered, id);
-}
-
 class Recomputer {
  public:
   Recomputer(const Graph& graph, const std::vector<Group>& groups) : graph_(graph) {
@@ -33,7 +29,7 @@ class Recomputer {
     if (first_.contains(id)) return first_.at(id);
     Node node = graph_[id];
     for (NodeId& operand : node.operands) {
-      const bool is_late = group_of_.contains(operand) && !is_inside(*group_of_.at(operand), id);
+      const bool is_late = group_of_.contains(operand) && !group_of_.at(operand)->serves(id);
       operand = is_late ? second_copy(operand) : first_copy(operand);
     }
     return first_[id] = result_.add(node);
@@ -69,14 +65,12 @@ bool stems_from_statistic(const Graph& graph, const Group& group, NodeId id, int
 
 }  // namespace
 
-bool can_recompute(const Graph& graph, const Group& group) {
+bool can_recompute(const Graph& graph, const std::vector<std::vector<NodeId>>& users, const Group& group) {
   if (group.gathered.empty() || group.stored.empty()) return false;
-  const std::vector<std::vector<NodeId>> users = graph.users();
   return llvm::all_of(group.stored, [&](NodeId id) {
     return !llvm::is_contained(graph.outputs, id) && llvm::all_of(users[id], [&](NodeId user) {
-      return is_inside(group, user) ||
-             (graph[user].as<Pointwise>() != nullptr && graph[user].shape == graph[id].shape &&
-              stems_from_statistic(graph, group, user));
+      return group.serves(user) || (graph[user].as<Pointwise>() != nullptr && graph[user].shape == graph[id].shape &&
+                                    stems_from_statistic(graph, group, user));
     });
   });
 }

@@ -211,7 +211,6 @@ void TilePlanner::plan_convolution(const Group& group, std::vector<Destination> 
 
 double TilePlanner::seconds_without_stores(const Group& group) const {
   double least = INFINITY;
-  if (options_.route == Route::Cudnn) return least;
   for_each_schedule(convolving_problem(group, {}), builder_.plan().target, [&](const TileSchedule& schedule) {
     if (schedule.seconds < least && matches(schedule.text(), options_.schedule)) least = schedule.seconds;
   });

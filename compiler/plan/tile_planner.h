@@ -13,7 +13,7 @@ class TilePlanner {
   void plan_convolution(const Group& group, std::vector<Destination> targets);
   /// A map kernel, or a tile kernel where the node changes layout on the way.
   void plan_map(const Destination& target);
-  /// The time that the group's convolution takes if it stores nothing; infinite if cuDNN must run it.
+  /// The time that the group's convolution takes if it stores nothing.
   [[nodiscard]] double seconds_without_stores(const Group& group) const;
 
  private:
