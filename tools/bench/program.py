@@ -68,12 +68,12 @@ class Program:
                 yield line.strip()
         yield f"killed after {self.timeout:g} s" if process.returncode == -9 else f"exit status {process.returncode}"
 
-    def bench(self, specs: dict[str, str], *arguments: str) -> Iterator[tuple[str, Measurement]]:
+    def bench(self, specs: dict[str, str]) -> Iterator[tuple[str, Measurement]]:
         """A measurement for each spec, given as files by their names. One process serves all, unless one fails."""
         left = dict(specs)
         while left:
             messages = []
-            for line in self.lines("bench", *left.values(), "--json", *self.arguments, *arguments):
+            for line in self.lines("bench", *left.values(), "--json", *self.arguments):
                 if not line.startswith('{"'):
                     messages.append(line)
                     continue
