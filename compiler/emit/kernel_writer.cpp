@@ -57,7 +57,7 @@ Step& KernelWriter::finish(const Entry& entry, Kernel kernel, const std::vector<
   source += str("\n", code_.text(), "};\n\nextern \"C\" __global__ void __launch_bounds__(", kernel.threads, ", ",
                 entry.blocks_per_sm, ") ", entry.name, "(const Kernel k) {\n  ", entry.statement, "\n}\n");
   kernel.entry = entry.name;
-  return plan.steps.emplace_back(Step{std::move(kernel), buffers_, writes_, {}, ops});
+  return plan.steps.emplace_back(Step{std::move(kernel), buffers_, writes_, {}, ops, {}, 0, nodes});
 }
 
 const char* device_type(DType dtype) { return dtype == DType::Float32 ? "float" : name_of(dtype); }

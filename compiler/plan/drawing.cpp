@@ -61,6 +61,8 @@ class StepDrawing {
     for (const ir::NodeId operand : std::set(node.operands.begin(), node.operands.end())) {
       // Constants and weights that have no buffer here are folded into the code, or into another buffer.
       if (read(operand, id) || plan_.graph[operand].known_at_bind) continue;
+      // Several steps may each write some pieces of a concatenation.
+      if (node.as<ir::Concat>() != nullptr && !llvm::is_contained(step_.nodes, operand)) continue;
       const auto is_written = [&](BufferId buffer) { return plan_.buffers[buffer].node == operand; };
       if (in_memory_.contains(operand) && llvm::none_of(step_.writes, is_written)) continue;
       edge(name_of(operand), name_of(id));

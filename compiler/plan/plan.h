@@ -68,6 +68,8 @@ struct Step {
   /// The schedule, and why fusion stopped.
   std::vector<std::string> notes = {};
   double multiplies = 0;
+  /// What a kernel computes, for the drawing. Bundles do not keep it.
+  std::vector<ir::NodeId> nodes = {};
 
   /// What runs it, and its ops.
   [[nodiscard]] std::string title() const;

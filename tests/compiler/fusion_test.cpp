@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "compiler/plan/drawing.h"
 #include "ir/reference/reference.h"
 #include "ir/spec/reader.h"
 #include "ir/text.h"
@@ -57,6 +58,15 @@ TEST_SUITE("fusion") {
     const Plan plan = plan_of(around("", "cat: {inputs: [skip, up]}"));
     CHECK(kernels_of(plan) == "conv, map");
     CHECK(plan.workspace_bytes.hint() == 0);
+  }
+
+  TEST_CASE("the drawing shows each piece of a concatenation in the step that makes it") {
+    const std::string text = draw(plan_of(around("", "tanh: {name: side, input: skip}, cat: {inputs: [side, up]}")));
+    const size_t second = text.find("cluster_1");
+    REQUIRE(second != std::string::npos);
+    CHECK(text.rfind("= conv_transpose") < second);
+    CHECK(text.find("= tanh") > second);
+    check_contains(text, "= tanh");
   }
 
   TEST_CASE("a global pool never stores what it pools") {
