@@ -1,141 +1,268 @@
 #include "ir/size.h"
 
-#include <llvm/ADT/StringExtras.h>
+#include <llvm/ADT/STLExtras.h>
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
-#include "ir/text.h"
+#include "ir/size_atom.h"
 
 namespace upfuse {
+namespace {
 
-struct Size::Atom {
-  enum Kind { Dim, Product, Quotient, Min, Max };
-  Kind kind;
-  Size a, b;
-  int64_t hint = 0;
-  std::string key = {};
+using Atom = SizeAtom;
+using Range = Size::Range;
 
-  [[nodiscard]] int64_t combine(int64_t x, int64_t y) const {
-    if (kind == Product) return x * y;
-    if (kind == Quotient) return floor_div(x, y);
-    return kind == Min ? std::min(x, y) : std::max(x, y);
-  }
+/// Nested quotients stay apart beyond this, so that their numbers do not overflow.
+constexpr int64_t kLargestJoinedDivisor = 1 << 20;
 
-  [[nodiscard]] std::string text(std::span<const std::string> names) const {
-    if (kind == Dim) return names.empty() ? str("dim", a.hint()) : names[a.hint()];
-    if (kind == Product) return str("(", a.text(names), ") * (", b.text(names), ")");
-    const char* function = kind == Quotient ? "floor_div" : kind == Min ? "smaller" : "larger";
-    return str(function, "(", a.text(names), ", ", b.text(names), ")");
-  }
-};
-
-int64_t product(std::span<const int64_t> factors) {
-  return std::accumulate(factors.begin(), factors.end(), int64_t{1}, std::multiplies<>());
+template <class T>
+int order(const T& a, const T& b) {
+  return a < b ? -1 : b < a ? 1 : 0;
 }
 
-Size Size::of(Atom atom) {
-  if (atom.kind != Atom::Dim) atom.hint = atom.combine(atom.a.hint(), atom.b.hint());
-  if (atom.kind != Atom::Dim && atom.a.is_fixed() && atom.b.is_fixed()) return atom.hint;
-  atom.key = atom.text({});
+double real(int64_t value) { return static_cast<double>(value); }
+
+Range operator*(const Range& a, const Range& b) {
+  const auto times = [](double x, double y) { return x == 0 || y == 0 ? 0 : x * y; };
+  const auto [low, high] =
+      std::minmax({times(a.low, b.low), times(a.low, b.high), times(a.high, b.low), times(a.high, b.high)});
+  return {low, high};
+}
+
+Range range_of(const Atom& atom) {
+  Range range = atom.parts[0].range();
+  if (atom.kind == Atom::Quotient)
+    return {std::floor(range.low / real(atom.number)), std::floor(range.high / real(atom.number))};
+  for (const Size& part : llvm::drop_begin(atom.parts)) {
+    const Range other = part.range();
+    if (atom.kind == Atom::Product) range = range * other;
+    if (atom.kind == Atom::Min) range = {std::min(range.low, other.low), std::min(range.high, other.high)};
+    if (atom.kind == Atom::Max) range = {std::max(range.low, other.low), std::max(range.high, other.high)};
+  }
+  return range;
+}
+
+}  // namespace
+
+int64_t SizeAtom::evaluate(const std::function<int64_t(const Size&)>& value_of_part) const {
+  int64_t value = value_of_part(parts[0]);
+  if (kind == Quotient) return floor_div(value, number);
+  for (const Size& part : llvm::drop_begin(parts)) {
+    const int64_t other = value_of_part(part);
+    value = kind == Product ? value * other : kind == Min ? std::min(value, other) : std::max(value, other);
+  }
+  return value;
+}
+
+int SizeAtom::compare(const Atom& a, const Atom& b) {
+  if (&a == &b) return 0;
+  int result = order(std::tuple(a.kind, a.number, a.parts.size()), std::tuple(b.kind, b.number, b.parts.size()));
+  for (size_t i = 0; result == 0 && i < a.parts.size(); ++i) result = Size::compare(a.parts[i], b.parts[i]);
+  return result;
+}
+
+Size SizeAtom::as_size(Atom atom) {
+  if (!atom.is_variable()) {
+    llvm::sort(atom.parts, [](const Size& a, const Size& b) { return Size::compare(a, b) < 0; });
+    atom.hint = atom.evaluate(&Size::hint);
+    atom.range = range_of(atom);
+    for (const Size& part : atom.parts) atom.operations += 1 + part.operations();
+    atom.has_coordinates = llvm::any_of(atom.parts, std::mem_fn(&Size::has_coordinates));
+  }
+  if (atom.range.low == atom.range.high) return static_cast<int64_t>(atom.range.low);
   Size size;
   size.terms_.push_back({1, std::make_shared<const Atom>(std::move(atom))});
   return size;
 }
 
-Size Size::dim(int index, int64_t hint) { return of({Atom::Dim, index, 0, hint}); }
+const Atom* SizeAtom::alone_in(const Size& size, Kind kind) {
+  const bool alone = size.constant_ == 0 && size.terms_.size() == 1 && size.terms_[0].coefficient == 1;
+  return alone && size.terms_[0].atom->kind == kind ? size.terms_[0].atom.get() : nullptr;
+}
 
-int64_t Size::hint() const {
-  int64_t sum = constant_;
+int64_t SizeAtom::common_factor(const Size& size) {
+  int64_t factor = 0;
+  for (const Size::Term& term : size.terms_) factor = std::gcd(factor, term.coefficient);
+  return factor;
+}
+
+Size SizeAtom::divided(Size size, int64_t factor) {
+  for (Size::Term& term : size.terms_) term.coefficient /= factor;
+  size.constant_ = factor > 0 ? floor_div(size.constant_, factor) : size.constant_ / factor;
+  return size;
+}
+
+Size SizeAtom::multiply(const Size& a, const Size& b) {
+  Atom atom{Product};
+  int64_t coefficient = 1;
+  for (const Size* size : {&a, &b}) {
+    const int64_t factor = std::gcd(common_factor(*size), size->constant_) * (size->terms_[0].coefficient < 0 ? -1 : 1);
+    const Size rest = divided(*size, factor);
+    const Atom* inner = alone_in(rest, Product);
+    llvm::append_range(atom.parts, inner != nullptr ? inner->parts : Shape{rest});
+    coefficient *= factor;
+  }
+  return as_size(std::move(atom)) * coefficient;
+}
+
+Size SizeAtom::divide(const Size& a, int64_t divisor) {
+  Size whole = floor_div(a.constant_, divisor);
+  Size rest = a.constant_ - whole.constant_ * divisor;
+  for (const Size::Term& term : a.terms_) {
+    term.coefficient % divisor == 0 ? whole.terms_.push_back({term.coefficient / divisor, term.atom})
+                                    : rest.terms_.push_back(term);
+  }
+  if (rest.is_fixed()) return whole;
+  const int64_t factor = std::gcd(common_factor(rest), divisor);
+  rest = divided(rest, factor);
+  divisor /= factor;
+  for (const Size::Term& term : rest.terms_) {
+    const Atom& inner = *term.atom;
+    if (term.coefficient != 1 || inner.kind != Quotient || inner.number > kLargestJoinedDivisor / divisor) continue;
+    const Size others = rest - as_size(inner);
+    return whole + floor_div(others * inner.number + inner.parts[0], inner.number * divisor);
+  }
+  return whole + as_size({Quotient, divisor, {rest}});
+}
+
+Size SizeAtom::extreme(Kind kind, const Size& a, const Size& b) {
+  const auto beats = [&](const Size& x, const Size& y) { return (kind == Min ? y - x : x - y).range().low >= 0; };
+  Shape parts;
+  const auto offer = [&](const Size& part) {
+    if (llvm::any_of(parts, [&](const Size& other) { return beats(other, part); })) return;
+    std::erase_if(parts, [&](const Size& other) { return beats(part, other); });
+    parts.push_back(part);
+  };
+  for (const Size* size : {&a, &b}) {
+    const bool nests =
+        size->terms_.size() == 1 && size->terms_[0].coefficient > 0 && size->terms_[0].atom->kind == kind;
+    if (!nests) offer(*size);
+    for (size_t i = 0; nests && i < size->terms_[0].atom->parts.size(); ++i)
+      offer(size->terms_[0].atom->parts[i] * size->terms_[0].coefficient + size->constant_);
+  }
+  if (parts.size() == 1) return parts[0];
+  // No two parts differ by a constant, so the first stays the first when all are moved and scaled alike.
+  const int64_t shift = std::min_element(parts.begin(), parts.end(), [](const Size& x, const Size& y) {
+                          return Size::compare(x, y) < 0;
+                        })->constant_;
+  int64_t factor = 0;
+  for (Size& part : parts) factor = std::gcd(factor, std::gcd(common_factor(part), part.constant_ -= shift));
+  for (Size& part : parts) part = divided(part, factor);
+  return as_size({kind, 0, std::move(parts)}) * factor + shift;
+}
+
+Size SizeAtom::substitute(const Size& size, Kind variable, std::span<const Size> values) {
+  Size sum = size.constant_;
+  for (const Size::Term& term : size.terms_) {
+    const Atom& atom = *term.atom;
+    Size value = atom.kind == variable ? values[atom.number]
+                 : atom.is_variable()  ? as_size(atom)
+                                       : substitute(atom.parts[0], variable, values);
+    if (atom.kind == Quotient) value = floor_div(value, atom.number);
+    for (size_t i = 1; i < atom.parts.size(); ++i) {
+      const Size other = substitute(atom.parts[i], variable, values);
+      value = atom.kind == Product ? value * other : extreme(atom.kind, value, other);
+    }
+    sum = sum + value * term.coefficient;
+  }
+  return sum;
+}
+
+Size Size::dim(int index, int64_t hint) { return Atom::as_size({Atom::Dim, index, {}, hint, 0, {0, INFINITY}}); }
+
+Size Size::coordinate(int axis, const Size& extent) {
+  return Atom::as_size({Atom::Coordinate, axis, {}, 0, 0, {0, std::max(0.0, extent.range().high - 1)}, true});
+}
+
+bool Size::has_coordinates() const {
+  return llvm::any_of(terms_, [](const Term& term) { return term.atom->has_coordinates; });
+}
+
+int64_t Size::hint_of_terms() const {
+  int64_t sum = 0;
   for (const Term& term : terms_) sum += term.coefficient * term.atom->hint;
   return sum;
 }
 
-int64_t Size::at(std::span<const int64_t> dims) const {
+int64_t Size::at(std::span<const int64_t> dims, std::span<const int64_t> coordinates) const {
   int64_t sum = constant_;
   for (const Term& term : terms_) {
     const Atom& atom = *term.atom;
-    sum += term.coefficient *
-           (atom.kind == Atom::Dim ? dims[atom.a.hint()] : atom.combine(atom.a.at(dims), atom.b.at(dims)));
+    const int64_t value = atom.is_variable()
+                              ? (atom.kind == Atom::Dim ? dims : coordinates)[atom.number]
+                              : atom.evaluate([&](const Size& part) { return part.at(dims, coordinates); });
+    sum += term.coefficient * value;
   }
   return sum;
 }
 
 bool Size::is_multiple_of(int64_t divisor) const {
-  return constant_ % divisor == 0 && std::all_of(terms_.begin(), terms_.end(), [&](const Term& term) {
-           const int64_t rest = divisor / std::gcd(divisor, term.coefficient);
-           const Atom& atom = *term.atom;
-           return rest == 1 ||
-                  (atom.kind == Atom::Product && (atom.a.is_multiple_of(rest) || atom.b.is_multiple_of(rest)));
-         });
+  return constant_ % divisor == 0 && Atom::common_factor(*this) % divisor == 0;
 }
 
-std::string Size::text(std::span<const std::string> names) const {
-  std::vector<std::string> parts;
+Range Size::range() const {
+  Range sum{real(constant_), real(constant_)};
   for (const Term& term : terms_) {
-    parts.push_back(str(term.coefficient == 1 ? "" : str(term.coefficient, " * "), term.atom->text(names)));
+    const Range own = term.atom->range * Range{real(term.coefficient), real(term.coefficient)};
+    sum = {sum.low + own.low, sum.high + own.high};
   }
-  if (parts.empty()) return str(constant_);
-  return join(parts, " + ") + (constant_ == 0 ? "" : str(constant_ < 0 ? " - " : " + ", std::abs(constant_)));
-}
-
-std::string Size::postfix() const {
-  std::string text = str(constant_);
+  // Where it holds a remainder, x - d * floor(x / d), the two terms move together.
   for (const Term& term : terms_) {
     const Atom& atom = *term.atom;
-    const char* word = atom.kind == Atom::Product    ? "*"
-                       : atom.kind == Atom::Quotient ? "/"
-                       : atom.kind == Atom::Min      ? "min"
-                                                     : "max";
-    text += atom.kind == Atom::Dim ? str(" dim", atom.a.hint())
-                                   : str(" ", atom.a.postfix(), " ", atom.b.postfix(), " ", word);
-    text += term.coefficient == 1 ? " +" : str(" ", term.coefficient, " * +");
+    if (atom.kind != Atom::Quotient || term.coefficient % atom.number != 0) continue;
+    const int64_t times = -term.coefficient / atom.number;
+    Size others = *this - atom.parts[0] * times;
+    std::erase_if(others.terms_, [&](const Term& other) { return other.atom == term.atom; });
+    if (others.terms_.size() + 1 >= terms_.size()) continue;
+    const Range rest = others.range();
+    const Range remainder = Range{0, real(atom.number - 1)} * Range{real(times), real(times)};
+    return {std::max(sum.low, rest.low + remainder.low), std::min(sum.high, rest.high + remainder.high)};
   }
-  return text;
+  return sum;
 }
 
-std::optional<Size> Size::from_postfix(std::string_view text, std::span<const int64_t> hints) {
-  constexpr double kLargest = 0x1p60;
-  std::vector<Size> stack;
-  const auto magnitude = [](const Size& size) { return std::abs(static_cast<double>(size.hint())); };
-  for (llvm::StringRef word : llvm::split(text, ' ')) {
-    const bool is_dim = word.consume_front("dim");
-    if (int64_t number = 0; !word.getAsInteger(10, number)) {
-      if (is_dim && (number < 0 || number >= std::ssize(hints))) return {};
-      stack.push_back(is_dim ? dim(static_cast<int>(number), hints[number]) : number);
-    } else {
-      if (is_dim || stack.size() < 2) return {};
-      const Size b = stack.back();
-      stack.pop_back();
-      Size& a = stack.back();
-      if (word == "+" || word == "min" || word == "max") {
-        a = word == "+" ? a + b : word == "min" ? min(a, b) : max(a, b);
-      } else if (word == "*" && magnitude(a) * magnitude(b) < kLargest) {
-        a = a * b;
-      } else if (word == "/" && b.is_fixed() && b.hint() > 0) {
-        a = floor_div(a, b.hint());
-      } else {
-        return {};
-      }
-    }
-    if (magnitude(stack.back()) > kLargest) return {};
-  }
-  return stack.size() == 1 ? std::optional(stack[0]) : std::nullopt;
+int64_t Size::operations() const {
+  int64_t count = std::max<int64_t>(0, std::ssize(terms_) - (constant_ == 0 ? 1 : 0));
+  for (const Term& term : terms_) count += term.atom->operations;
+  return count;
 }
 
-bool operator==(const Size& a, const Size& b) {
-  const Size difference = a - b;
-  return difference.is_fixed() && difference.constant_ == 0;
+void Size::list_dims(std::vector<Size>& dims) const {
+  for (const Term& term : terms_) {
+    for (const Size& part : term.atom->parts) part.list_dims(dims);
+    if (term.atom->kind != Atom::Dim) continue;
+    const auto is_listed = [&](const Size& dim) { return dim.dim_index() == term.atom->number; };
+    if (llvm::none_of(dims, is_listed)) dims.push_back(Atom::as_size(*term.atom));
+  }
+}
+
+int Size::dim_index() const { return static_cast<int>(terms_.at(0).atom->number); }
+Size Size::with_dims(std::span<const Size> dims) const { return Atom::substitute(*this, Atom::Dim, dims); }
+
+Size Size::with_coordinates(std::span<const Size> coordinates) const {
+  return Atom::substitute(*this, Atom::Coordinate, coordinates);
+}
+
+// Formulas come before numbers.
+int Size::compare(const Size& a, const Size& b) {
+  int result = order(b.terms_.size(), a.terms_.size());
+  for (size_t i = 0; result == 0 && i < a.terms_.size(); ++i) {
+    result = Atom::compare(*a.terms_[i].atom, *b.terms_[i].atom);
+    if (result == 0) result = order(b.terms_[i].coefficient, a.terms_[i].coefficient);
+  }
+  return result != 0 ? result : order(a.constant_, b.constant_);
 }
 
 Size operator+(const Size& a, const Size& b) {
   Size sum = a;
   sum.constant_ += b.constant_;
   for (const Size::Term& term : b.terms_) {
-    const auto place = std::find_if(sum.terms_.begin(), sum.terms_.end(),
-                                    [&](const Size::Term& other) { return other.atom->key >= term.atom->key; });
-    if (place == sum.terms_.end() || place->atom->key != term.atom->key) {
+    int side = 1;
+    const auto place = llvm::find_if(
+        sum.terms_, [&](const Size::Term& other) { return (side = Atom::compare(*other.atom, *term.atom)) >= 0; });
+    if (place == sum.terms_.end() || side != 0) {
       sum.terms_.insert(place, term);
     } else if ((place->coefficient += term.coefficient) == 0) {
       sum.terms_.erase(place);
@@ -145,7 +272,7 @@ Size operator+(const Size& a, const Size& b) {
 }
 
 Size operator*(const Size& a, const Size& b) {
-  if (!b.is_fixed()) return a.is_fixed() ? b * a : Size::of({Size::Atom::Product, a, b});
+  if (!b.is_fixed()) return a.is_fixed() ? b * a : Atom::multiply(a, b);
   if (b.constant_ == 0) return 0;
   Size scaled = a;
   scaled.constant_ *= b.constant_;
@@ -154,27 +281,19 @@ Size operator*(const Size& a, const Size& b) {
 }
 
 Size floor_div(const Size& a, int64_t divisor) {
-  Size quotient = a;
-  quotient.constant_ = floor_div(a.constant_, divisor);
-  for (Size::Term& term : quotient.terms_) {
-    if (term.coefficient % divisor != 0) return Size::of({Size::Atom::Quotient, a, divisor});
-    term.coefficient /= divisor;
-  }
-  return quotient;
+  return a.is_fixed() ? floor_div(a.constant_, divisor) : Atom::divide(a, divisor);
 }
 
 Size min(const Size& a, const Size& b) {
-  if ((a - b).is_fixed()) return a.hint() < b.hint() ? a : b;
-  return Size::of({Size::Atom::Min, a, b});
+  return a.is_fixed() && b.is_fixed() ? std::min(a.constant_, b.constant_) : Atom::extreme(Atom::Min, a, b);
 }
 
 Size max(const Size& a, const Size& b) {
-  if ((a - b).is_fixed()) return a.hint() > b.hint() ? a : b;
-  return Size::of({Size::Atom::Max, a, b});
+  return a.is_fixed() && b.is_fixed() ? std::max(a.constant_, b.constant_) : Atom::extreme(Atom::Max, a, b);
 }
 
-llvm::raw_ostream& operator<<(llvm::raw_ostream& out, const Size& size) {
-  return size.is_fixed() ? out << size.hint() : out << "(" << size.text() << ")";
+int64_t product(std::span<const int64_t> factors) {
+  return std::accumulate(factors.begin(), factors.end(), int64_t{1}, std::multiplies<>());
 }
 
 Size elements(const Shape& shape) { return std::accumulate(shape.begin(), shape.end(), Size(1), std::multiplies<>()); }

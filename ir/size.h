@@ -20,26 +20,53 @@ constexpr int64_t ceil_div(int64_t a, int64_t b) { return floor_div(a + b - 1, b
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 int64_t product(std::span<const int64_t> factors);
 
-/// A whole number that is either fixed or a formula of the spec's `dims`.
+/// A whole number that is fixed, or a formula of the spec's `dims` and, in an index map, of an element's coordinates.
+///
+/// Formulas are kept in one form, so that `==` finds the sizes that different ops reach by different ways. The form is
+/// a sorted sum of atoms with whole coefficients. Common factors, whole quotients and what the ranges of the variables
+/// decide are taken out of the atoms. Products of sums are not multiplied out.
 class Size {
  public:
   Size(int64_t value = 0) : constant_(value) {}
   static Size dim(int index, int64_t hint);
+  /// Runs from 0 to below `extent`.
+  static Size coordinate(int axis, const Size& extent);
 
   [[nodiscard]] bool is_fixed() const { return terms_.empty(); }
-  /// The value at the sizes that the spec tunes for.
-  [[nodiscard]] int64_t hint() const;
-  [[nodiscard]] int64_t at(std::span<const int64_t> dims) const;
+  [[nodiscard]] bool has_coordinates() const;
+  /// The value at the sizes that the spec tunes for, with all coordinates 0.
+  [[nodiscard]] int64_t hint() const { return is_fixed() ? constant_ : constant_ + hint_of_terms(); }
+  [[nodiscard]] int64_t at(std::span<const int64_t> dims, std::span<const int64_t> coordinates = {}) const;
   [[nodiscard]] bool is_multiple_of(int64_t divisor) const;
-  /// A C++ expression in `dim0`, `dim1`, ..., or in `names` when given.
+  /// Bounds that hold for all dims and coordinates. They may be infinite.
+  struct Range {
+    double low, high;
+  };
+  [[nodiscard]] Range range() const;
+  /// How many operations it takes to work out.
+  [[nodiscard]] int64_t operations() const;
+
+  /// Adds the dims that it uses, and that are not listed yet.
+  void list_dims(std::vector<Size>& dims) const;
+  /// For a single dim.
+  [[nodiscard]] int dim_index() const;
+  /// With other formulas in place of the variables.
+  [[nodiscard]] Size with_dims(std::span<const Size> dims) const;
+  [[nodiscard]] Size with_coordinates(std::span<const Size> coordinates) const;
+
+  /// A C++ expression in `dim0`, `dim1`, ..., or in `names` when given. Coordinates are `i0`, `i1`, ...
   [[nodiscard]] std::string text(std::span<const std::string> names = {}) const;
+  /// An `int` expression of these `int` coordinates, for a value that fits one.
+  [[nodiscard]] std::string int_text(std::span<const std::string> coordinates = {}) const;
   /// For storing: "3 dim0 2 * +".
   [[nodiscard]] std::string postfix() const;
   /// Empty if `text` is no such formula of dims with these hints.
   static std::optional<Size> from_postfix(std::string_view text, std::span<const int64_t> hints);
 
-  /// True when equal for all dims.
-  friend bool operator==(const Size& a, const Size& b);
+  /// True only when equal for all dims.
+  friend bool operator==(const Size& a, const Size& b) {
+    return a.constant_ == b.constant_ && a.terms_.size() == b.terms_.size() && (a.is_fixed() || compare(a, b) == 0);
+  }
   friend Size operator+(const Size& a, const Size& b);
   friend Size operator*(const Size& a, const Size& b);
   friend Size floor_div(const Size& a, int64_t divisor);
@@ -47,20 +74,23 @@ class Size {
   friend Size max(const Size& a, const Size& b);
 
  private:
-  struct Atom;
+  friend struct SizeAtom;
+  friend class SizePrinter;
   struct Term {
     int64_t coefficient;
-    std::shared_ptr<const Atom> atom;
+    std::shared_ptr<const struct SizeAtom> atom;
   };
-  static Size of(Atom atom);
 
-  // A sum of terms, sorted by atom so that equal linear formulas compare equal.
+  static int compare(const Size& a, const Size& b);
+  [[nodiscard]] int64_t hint_of_terms() const;
+
   std::vector<Term> terms_;
   int64_t constant_;
 };
 
 inline Size operator-(const Size& a, const Size& b) { return a + b * -1; }
 inline Size ceil_div(const Size& a, int64_t divisor) { return floor_div(a + (divisor - 1), divisor); }
+inline Size floor_mod(const Size& a, int64_t divisor) { return a - floor_div(a, divisor) * divisor; }
 llvm::raw_ostream& operator<<(llvm::raw_ostream& out, const Size& size);
 
 using Shape = std::vector<Size>;

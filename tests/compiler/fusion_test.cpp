@@ -54,6 +54,13 @@ TEST_SUITE("fusion") {
     }
   }
 
+  TEST_CASE("a pool joins its convolution also when the sizes come from dims") {
+    const ir::Spec spec = ir::read_spec(
+        "{dims: {h: 64}, inputs: {x: [8, 16, h, 64]}, ops: [conv: {out_channels: 16, kernel_size: 3}, max_pool: 2]}",
+        "test");
+    CHECK(kernels_of(plan_of(spec)) == "conv");
+  }
+
   TEST_CASE("a concatenation copies only what no convolution writes") {
     const Plan plan = plan_of(around("", "cat: {inputs: [skip, up]}"));
     CHECK(kernels_of(plan) == "conv, map");

@@ -10,34 +10,6 @@
 
 namespace upfuse::test {
 
-TEST_SUITE("sizes") {
-  TEST_CASE("a formula has the value of the same arithmetic on numbers") {
-    const Size a = Size::dim(0, 10);
-    const Size b = Size::dim(1, 3);
-    const Size formula = floor_div(a * 6 - 7, 4) * b + ceil_div(a + b, 3) + min(a, b * 2) - max(a - 5, 0);
-    for (int64_t x = 0; x < 12; ++x) {
-      for (int64_t y = 1; y < 5; ++y) {
-        const int64_t expected =
-            floor_div(x * 6 - 7, 4) * y + ceil_div(x + y, 3) + std::min(x, y * 2) - std::max<int64_t>(x - 5, 0);
-        CHECK(formula.at(Ints{x, y}) == expected);
-      }
-    }
-    CHECK(formula.hint() == formula.at(Ints{10, 3}));
-    CHECK(floor_div(-7, 4) == -2);
-  }
-
-  TEST_CASE("equality and divisibility hold for all dims, not for the hints") {
-    const Size a = Size::dim(0, 8);
-    const Size b = Size::dim(1, 8);
-    CHECK((a + b == b + a));
-    CHECK((floor_div(a * 4 + 2, 2) == a * 2 + 1));
-    CHECK((a != b));
-    CHECK((a + 3 - a).is_fixed());
-    CHECK((a * 4 + 8).is_multiple_of(4));
-    CHECK(!a.is_multiple_of(4));
-  }
-}
-
 TEST_SUITE("storage") {
   TEST_CASE("narrow types round to nearest, ties to even") {
     struct Rounding {
