@@ -8,6 +8,8 @@ set_target_properties(upfuse_python PROPERTIES OUTPUT_NAME _core INSTALL_RPATH $
 target_include_directories(upfuse_python PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(upfuse_python PRIVATE UPFUSE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(upfuse_python PRIVATE upfuse::upfuse)
+# RPATH, since a RUNPATH would hide the interpreter's own, by which conda's libstdc++ comes before the system's.
+set_property(TARGET upfuse upfuse_python APPEND PROPERTY LINK_OPTIONS LINKER:--disable-new-dtags)
 
 if(SKBUILD)
   # A wheel holds no links, so the library has one name. It finds NVIDIA's wheels beside the package.
