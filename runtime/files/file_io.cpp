@@ -1,8 +1,6 @@
 #include "runtime/files/file_io.h"
 
-#include <llvm/ADT/ScopeExit.h>
 #include <llvm/Support/Endian.h>
-#include <llvm/Support/FileSystem.h>
 
 #include <bit>
 #include <cerrno>
@@ -13,11 +11,8 @@
 #include "ir/spec/limits.h"
 #include "ir/storage.h"
 #include "ir/text.h"
-#include "upfuse/files.h"
 
 namespace upfuse {
-
-namespace fs = llvm::sys::fs;
 
 std::unique_ptr<llvm::MemoryBuffer> read_file(const std::string& path) {
   auto buffer = llvm::MemoryBuffer::getFile(path, false, false);
@@ -32,37 +27,6 @@ std::string read_start(const std::string& path, size_t bytes) {
   const std::error_code error(errno, std::generic_category());
   if (!file || std::ferror(file.get()) != 0) fail("cannot read ", quote(path), ": ", error.message());
   return start;
-}
-
-// Not llvm::writeToOutput, which installs signal handlers in the host process.
-void write_file(const std::string& path, const std::function<void(llvm::raw_ostream&)>& write) {
-  const auto check = [&](std::error_code error) {
-    if (error) fail("cannot write ", quote(path), ": ", error.message());
-  };
-  const auto write_to = [&](const std::string& name) {
-    std::error_code error;
-    llvm::raw_fd_ostream out(name, error);
-    check(error);
-    write(out);
-    out.close();
-    error = out.error();
-    out.clear_error();
-    check(error);
-  };
-  // A rename would replace a device or a pipe, or a link in place of its target.
-  if (fs::exists(path) && !fs::is_regular_file(path)) return write_to(path);
-  llvm::SmallString<128> target;
-  if (fs::real_path(path, target)) target = path;
-  llvm::SmallString<32> suffix;
-  fs::createUniquePath(".%%%%%%%%%%%%.tmp", suffix, false);
-  const std::string temporary = str(target, suffix);
-  const auto tidy = llvm::make_scope_exit([&] { static_cast<void>(fs::remove(temporary)); });
-  write_to(temporary);
-  check(fs::rename(temporary, target));
-}
-
-void save_file(const std::string& path, std::string_view contents) {
-  write_file(path, [&](llvm::raw_ostream& out) { out << contents; });
 }
 
 std::optional<Tensor> read_floats(llvm::StringRef data, const Ints& shape, FileFloat type) {
@@ -80,6 +44,13 @@ std::optional<Tensor> read_floats(llvm::StringRef data, const Ints& shape, FileF
     }
   });
   return tensor;
+}
+
+void write_floats(llvm::raw_ostream& out, const Tensor& tensor, DType dtype) {
+  const TensorInfo info{"", tensor.shape, dtype};
+  std::vector<char> narrow(dtype == DType::Float32 ? 0 : info.bytes());
+  if (!narrow.empty()) encode(tensor, info, narrow.data());
+  out.write(narrow.empty() ? reinterpret_cast<const char*>(tensor.values.data()) : narrow.data(), info.bytes());
 }
 
 }  // namespace upfuse

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <llvm/Support/MemoryBuffer.h>
+#include <llvm/Support/raw_ostream.h>
 
-#include <functional>
 #include <optional>
 
 #include "ir/size.h"
@@ -14,9 +14,6 @@ std::unique_ptr<llvm::MemoryBuffer> read_file(const std::string& path);
 /// At most the first `bytes`, so that a huge or endless file costs nothing.
 std::string read_start(const std::string& path, size_t bytes);
 
-/// Writes beside `path` and renames, so that readers see the old file or the whole new one.
-void write_file(const std::string& path, const std::function<void(llvm::raw_ostream&)>& write);
-
 /// How a file stores floats. Doubles have no DType.
 struct FileFloat {
   int64_t size;
@@ -25,5 +22,6 @@ struct FileFloat {
 
 /// Nothing unless `data` holds exactly a tensor of that shape.
 std::optional<Tensor> read_floats(llvm::StringRef data, const Ints& shape, FileFloat type);
+void write_floats(llvm::raw_ostream& out, const Tensor& tensor, DType dtype);
 
 }  // namespace upfuse

@@ -5,10 +5,13 @@
 #include <llvm/Support/Regex.h>
 
 #include <algorithm>
+#include <array>
 
 #include "ir/reference/walk.h"
+#include "ir/spec/spec.h"
 #include "ir/text.h"
 #include "runtime/files/file_io.h"
+#include "runtime/files/write_file.h"
 #include "upfuse/files.h"
 
 namespace upfuse {
@@ -58,6 +61,23 @@ Tensor load_npy(const std::string& path) {
   tensor->values =
       ir::tabulate(shape, [&](const Ints& index) { return tensor->values[ir::offset_of(index, strides)]; }).values;
   return std::move(*tensor);
+}
+
+void save_npy(const std::string& path, const Tensor& tensor) {
+  constexpr int64_t kBytesBeforeHeader = 10, kDataAlignment = 64;
+  ir::require_shape(tensor, {path, tensor.shape});
+  const DType dtype = tensor.dtype == DType::Float16 ? DType::Float16 : DType::Float32;
+  std::string header = str("{'descr': '<f", size_of(dtype), "', 'fortran_order': False, 'shape': (", join(tensor.shape),
+                           tensor.shape.size() == 1 ? "," : "", "), }");
+  header.resize(round_up(kBytesBeforeHeader + std::ssize(header) + 1, kDataAlignment) - kBytesBeforeHeader, ' ');
+  header.back() = '\n';
+  if (header.size() > kMaxHeaderBytes) fail("a .npy file cannot hold ", tensor.shape.size(), " axes");
+  write_file(path, [&](llvm::raw_ostream& out) {
+    std::array<char, 4> version_and_length{1, 0};
+    llvm::support::endian::write16le(&version_and_length[2], header.size());
+    (out << "\x93NUMPY").write(version_and_length.data(), version_and_length.size()) << header;
+    write_floats(out, tensor, dtype);
+  });
 }
 
 }  // namespace upfuse

@@ -6,10 +6,10 @@
 #include <array>
 
 #include "ir/spec/spec.h"
-#include "ir/storage.h"
 #include "ir/text.h"
 #include "runtime/files/file_io.h"
 #include "runtime/files/safetensors_header.h"
+#include "runtime/files/write_file.h"
 #include "upfuse/files.h"
 
 namespace upfuse {
@@ -91,12 +91,7 @@ void save_safetensors(const std::string& path, const Tensors& tensors) {
     std::array<char, 8> length{};
     llvm::support::endian::write64le(length.data(), json.size());
     out.write(length.data(), length.size()) << json;
-    for (const auto& [name, tensor] : tensors) {
-      const TensorInfo info{name, tensor.shape, tensor.dtype};
-      std::vector<char> narrow(tensor.dtype == DType::Float32 ? 0 : info.bytes());
-      if (!narrow.empty()) encode(tensor, info, narrow.data());
-      out.write(narrow.empty() ? reinterpret_cast<const char*>(tensor.values.data()) : narrow.data(), info.bytes());
-    }
+    for (const auto& [name, tensor] : tensors) write_floats(out, tensor, tensor.dtype);
   });
 }
 
