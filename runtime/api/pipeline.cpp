@@ -66,11 +66,7 @@ void Pipeline::reserve(const Dims& dims) { state_->launcher.reserve(workspace_by
 void Pipeline::bind(const Tensors& weights) { state_->executable->bind(weights); }
 
 void Pipeline::bind_checkpoint(const std::string& path, const std::string& prefix) {
-  const Tensors weights = load_weights(spec(), path, prefix);
-  for (const TensorInfo& info : spec().weights()) {
-    if (!weights.contains(info.name)) fail(quote(path), " has no tensor ", quote(checkpoint_name(prefix, info.name)));
-  }
-  bind(weights);
+  bind(load_all_weights(spec(), path, prefix));
 }
 
 void Pipeline::run(std::span<const void* const> inputs, std::span<void* const> outputs, Stream stream,

@@ -11,12 +11,14 @@
 #include "ir/spec/limits.h"
 #include "ir/storage.h"
 #include "ir/text.h"
+#include "runtime/files/mistaken_files.h"
 
 namespace upfuse {
 
 std::unique_ptr<llvm::MemoryBuffer> read_file(const std::string& path) {
   auto buffer = llvm::MemoryBuffer::getFile(path, false, false);
   if (!buffer) fail("cannot read ", quote(path), ": ", buffer.getError().message());
+  refuse_lfs_pointer(path, (*buffer)->getBuffer());
   return std::move(*buffer);
 }
 
@@ -26,6 +28,7 @@ std::string read_start(const std::string& path, size_t bytes) {
   if (file) start.resize(std::fread(start.data(), 1, bytes, file.get()));
   const std::error_code error(errno, std::generic_category());
   if (!file || std::ferror(file.get()) != 0) fail("cannot read ", quote(path), ": ", error.message());
+  refuse_lfs_pointer(path, start);
   return start;
 }
 

@@ -10,6 +10,7 @@
 
 namespace upfuse {
 
+/// Both of these refuse a git-lfs pointer.
 std::unique_ptr<llvm::MemoryBuffer> read_file(const std::string& path);
 /// At most the first `bytes`, so that a huge or endless file costs nothing.
 std::string read_start(const std::string& path, size_t bytes);

@@ -11,6 +11,7 @@
 #include "ir/spec/spec.h"
 #include "ir/text.h"
 #include "runtime/files/file_io.h"
+#include "runtime/files/mistaken_files.h"
 #include "runtime/files/write_file.h"
 #include "upfuse/files.h"
 
@@ -26,7 +27,12 @@ Tensor load_npy(const std::string& path) {
   const auto refuse = [&](const auto&... cause) { fail(quote(path), " is not a whole .npy file: ", cause...); };
   const std::unique_ptr<llvm::MemoryBuffer> file = read_file(path);
   llvm::StringRef bytes = file->getBuffer();
-  if (!bytes.consume_front("\x93NUMPY") || bytes.size() < 6) refuse("it does not start like one");
+  if (!bytes.consume_front("\x93NUMPY")) {
+    const bool is_safetensors = bytes.substr(7, 3) == llvm::StringRef("\0{\"", 3);
+    refuse(recognise_mistake(bytes).value_or(is_safetensors ? "it is a safetensors file, which is given without NAME="
+                                                            : "it does not start like one"));
+  }
+  if (bytes.size() < 6) refuse("its header is cut short");
   if (bytes[0] < 1 || bytes[0] > 3 || bytes[1] != 0) refuse("its format version is not 1.0, 2.0 or 3.0");
   const bool short_length = bytes[0] == 1;
   const size_t length = short_length ? llvm::support::endian::read16le(bytes.data() + 2)

@@ -1,5 +1,7 @@
 // A safetensors file is the length of a JSON header, the header, and the data that it indexes.
 
+#include "runtime/files/safetensors.h"
+
 #include <llvm/Support/Endian.h>
 
 #include <algorithm>
@@ -8,7 +10,7 @@
 #include "ir/spec/spec.h"
 #include "ir/text.h"
 #include "runtime/files/file_io.h"
-#include "runtime/files/safetensors_header.h"
+#include "runtime/files/mistaken_files.h"
 #include "runtime/files/write_file.h"
 #include "upfuse/files.h"
 
@@ -39,21 +41,18 @@ void check_offsets(const TensorRecords& records, int64_t data_bytes, const std::
 
 }  // namespace
 
-Tensors load_safetensors(const std::string& path, const std::set<std::string>& wanted) {
+SafetensorsFile read_safetensors(const std::string& path, const std::set<std::string>& wanted) {
   const std::string complaint = quote(path) + " is not a whole safetensors file: ";
   const auto refuse = [&](const auto&... cause) { fail(complaint, cause...); };
   const std::unique_ptr<llvm::MemoryBuffer> file = read_file(path);
   const llvm::StringRef bytes = file->getBuffer();
-  if (std::string_view(bytes).starts_with("\x93NUMPY")) refuse("it is a .npy file, which needs a name: NAME=FILE.npy");
-  if (std::string_view(bytes).starts_with("PK\x03\x04"))
-    refuse("it is a zip file, as torch.save and numpy.savez write");
-  if (bytes.size() > 8 && bytes[8] != '{') refuse("it does not start like one");
-  if (bytes.size() < 8 || llvm::support::endian::read64le(bytes.data()) > bytes.size() - 8)
-    refuse("its header is cut short");
+  const bool starts_right = bytes.size() <= 8 || bytes[8] == '{';
+  if (!starts_right || bytes.size() < 8 || llvm::support::endian::read64le(bytes.data()) > bytes.size() - 8)
+    refuse(recognise_mistake(bytes).value_or(starts_right ? "its header is cut short" : "it does not start like one"));
   const llvm::StringRef json = bytes.substr(8, llvm::support::endian::read64le(bytes.data()));
   const llvm::StringRef data = bytes.substr(8 + json.size());
   if (json.size() > kMaxHeaderBytes) refuse("its header has more than ", kMaxHeaderBytes, " bytes");
-  const TensorRecords records = parse_header(json, complaint);
+  TensorRecords records = parse_header(json, complaint);
   check_offsets(records, std::ssize(data), complaint);
 
   Tensors tensors;
@@ -72,7 +71,11 @@ Tensors load_safetensors(const std::string& path, const std::set<std::string>& w
     if (!tensor) refuse("the bytes of tensor ", quote(name), " do not fit its shape ", bracketed(record.shape));
     tensors[name] = std::move(*tensor);
   }
-  return tensors;
+  return {std::move(tensors), std::move(records)};
+}
+
+Tensors load_safetensors(const std::string& path, const std::set<std::string>& wanted) {
+  return read_safetensors(path, wanted).tensors;
 }
 
 void save_safetensors(const std::string& path, const Tensors& tensors) {

@@ -105,7 +105,7 @@ TEST_SUITE("damaged_input") {
         {safetensors_bytes("{" + record("a", "[4294967296, 4294967296, 0]", 0, 0) + "}", ""), "do not fit its shape"},
         {safetensors_bytes("{\"a\": " + std::string(100000, '['), ""), "nested too deeply"},
         {"PK\x03\x04 and so on", "a zip file"},
-        {"version https://git-lfs.github.com/spec/v1\n", "does not start like one"},
+        {"version https://git-lfs.github.com/spec/v1\n", "a git-lfs pointer"},
     };
     for (const auto& file : files) {
       check_contains(error_of([&] { load_safetensors(folder.write("t", file.first), {"a"}); }), file.second);

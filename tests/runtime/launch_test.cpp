@@ -179,7 +179,7 @@ TEST_SUITE("checkpoints") {
     CHECK(!contains("\n" + calls, "\nload"));
     CHECK(!contains(calls, "allocate"));
     CHECK(trace([&] { pipeline.bind_checkpoint(folder.path("model"), "encoder"); }) ==
-          quote(folder.path("model")) + " has no tensor 'encoder.up.weight'");
+          error_of([&] { load_all_weights(pipeline.spec(), folder.path("model"), "encoder"); }));
   }
 }
 

@@ -1,28 +1,30 @@
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/Format.h>
-#include <llvm/Support/FormatVariadic.h>
 
 #include <algorithm>
 #include <numeric>
 
+#include "ir/text.h"
+#include "runtime/api/checkpoint_reader.h"
 #include "tools/cli/commands.h"
 #include "upfuse/upfuse.h"
 
 namespace upfuse::cli {
 namespace {
 
-Tensors load_one(const Spec& spec, const std::string& argument, const std::string& prefix) {
+Tensors load_one(const Spec& spec, const std::string& argument, CheckpointReader& checkpoint) {
   std::set<std::string> names;
   for (const TensorInfo& info : spec.inputs()) names.insert(info.name);
   if (llvm::sys::fs::exists(argument) || argument.find('=') == std::string::npos)
-    return load_weights(spec, argument, prefix, names);
+    return checkpoint.read(argument, names);
   for (const TensorInfo& info : spec.weights()) names.insert(info.name);
   // A name may hold an equals sign too.
   for (const std::string& name : llvm::reverse(names)) {
     if (argument.starts_with(name + "=")) return {{name, load_npy(argument.substr(name.size() + 1))}};
   }
-  note("ignoring '" + argument + "': the spec has no such tensor");
+  note(str("ignoring ", quote(argument), ": there is no such file, and the spec has no tensor ",
+           quote(argument.substr(0, argument.find('=')))));
   return {};
 }
 
@@ -33,17 +35,15 @@ Tensors load_tensors(const Spec& spec, const RunRequest& request) {
     tensors.merge(spec.random_weights());
     return tensors;
   }
+  CheckpointReader checkpoint(spec, request.prefix);
   Tensors tensors;
   for (const std::string& argument : request.tensor_files) {
-    for (auto& [name, tensor] : load_one(spec, argument, request.prefix)) {
-      if (tensors.contains(name)) note(llvm::formatv("'{0}' is given again; using the one from '{1}'", name, argument));
+    for (auto& [name, tensor] : load_one(spec, argument, checkpoint)) {
+      if (tensors.contains(name)) note(str(quote(name), " is given again; using the one from ", quote(argument)));
       tensors[name] = std::move(tensor);
     }
   }
-  for (const TensorInfo& info : spec.weights()) {
-    if (!request.prefix.empty() && !tensors.contains(info.name))
-      throw Error("missing tensor '" + checkpoint_name(request.prefix, info.name) + "'");
-  }
+  checkpoint.require_weights(tensors, "missing tensor ", "--prefix");
   return tensors;
 }
 

@@ -14,4 +14,7 @@ UPFUSE_API std::string checkpoint_name(const std::string& prefix, const std::str
 UPFUSE_API Tensors load_weights(const Spec& spec, const std::string& path, const std::string& prefix = "",
                                 const std::set<std::string>& also = {});
 
+/// The same, but a missing weight is an Error, which names the prefixes under which the file does hold them all.
+UPFUSE_API Tensors load_all_weights(const Spec& spec, const std::string& path, const std::string& prefix = "");
+
 }  // namespace upfuse
