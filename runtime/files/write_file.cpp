@@ -24,6 +24,7 @@ int checked(int result) {
 }
 
 std::optional<int> descriptor_named_by(const fs::path& path) {
+  if (path == "/dev/stdout") return STDOUT_FILENO;  // even where /proc is not mounted
   int number = 0;
   if (llvm::StringRef(path.filename().native()).getAsInteger(10, number)) return {};
   return llvm::sys::fs::equivalent(path.parent_path().native(), "/proc/self/fd") ? std::optional(number) : std::nullopt;

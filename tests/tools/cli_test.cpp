@@ -1,5 +1,6 @@
 #include <doctest/doctest.h>
 
+#include <cmath>
 #include <filesystem>
 
 #include "ir/text.h"
@@ -113,6 +114,69 @@ TEST_SUITE("cli") {
     CHECK(load_safetensors(output).at("output").values == std::vector<float>{3, 5, 6, 10});
     check_contains(expect(1, {"run", spec, "--device", "cpu", "--tensors", weights, "--prefix", "d"}).errors,
                    "'d.up.weight'");
+  }
+
+  TEST_CASE_FIXTURE(Workplace, "run names the --prefix that would work, and it does") {
+    for (const std::string wrapper : {"module", "_orig_mod"}) {
+      save_safetensors(weights, {{wrapper + ".up.weight", {{1, 1, 2}, {3, 5}}}});
+      std::vector<std::string> arguments{"run", spec, "--device", "cpu", "--tensors", weights, "--tensors", input};
+      check_contains(expect(1, arguments).errors, "every weight is found with --prefix " + quote(wrapper));
+      arguments.insert(arguments.end(), {"--prefix", wrapper});
+      CHECK(expect(0, arguments).output == "output: float32 [1, 1, 4], min 3, mean 6, max 10\n");
+    }
+  }
+
+  TEST_CASE_FIXTURE(Workplace, "run reads a checkpoint from its shards") {
+    spec = folder.write("biased.yaml",
+                        "{inputs: {x: [1, 1, 2]}, ops: [conv: {name: c, out_channels: 1, kernel_size: 2}]}");
+    const std::string first = folder.path("m-1-of-2.safetensors"), second = folder.path("m-2-of-2.safetensors");
+    save_safetensors(first, {{"module.c.weight", {{1, 1, 2}, {3, 5}}}});
+    save_safetensors(second, {{"module.c.bias", {{1}, {100}}}});
+    std::vector<std::string> arguments{"run", spec, "--device", "cpu", "--tensors", input, "--tensors", first};
+    check_contains(expect(1, arguments).errors, "only one of 2 shards");
+    arguments.insert(arguments.end(), {"--tensors", second});
+    check_contains(expect(1, arguments).errors, "--prefix 'module'");
+    arguments.insert(arguments.end(), {"--prefix", "module"});
+    check_contains(expect(0, arguments).output, "max 113\n");
+  }
+
+  TEST_CASE_FIXTURE(Workplace, "the summary counts NaN apart, wherever it stands") {
+    spec = folder.write("neg.yaml", "{inputs: {x: [4]}, ops: [neg]}");
+    const std::vector<std::pair<std::vector<float>, std::string>> summaries{
+        {{NAN, -9, -1, -2}, "min 1, mean 4, max 9, NaN in 1 of 4"},
+        {{-9, -1, NAN, -2}, "min 1, mean 4, max 9, NaN in 1 of 4"},
+        {{-9, NAN, -1, NAN}, "min 1, mean 5, max 9, NaN in 2 of 4"},
+        {{NAN, NAN, NAN, NAN}, "NaN in 4 of 4"},
+        {{INFINITY, -INFINITY, 1, 2}, "min -inf, mean nan, max inf"}};
+    for (const auto& summary : summaries) {
+      save_safetensors(weights, {{"x", {{4}, summary.first}}});
+      CHECK(expect(0, {"run", spec, "--device", "cpu", "--tensors", weights}).output ==
+            "output: float32 [4], " + summary.second + "\n");
+    }
+  }
+
+  TEST_CASE_FIXTURE(Workplace, "no command prints the control characters of a name") {
+    const StandIn gpu;
+    spec = folder.write("\033s.yaml", R"({dims: {"\en": 2}, inputs: {"\ex": ["\en"]}, outputs: ["\ey"],
+                                         ops: [relu: {name: "\ey"}]})");
+    save_safetensors(weights, {{"\033x", {{1}, {1}}}});
+    cache += "\033";
+    const std::vector<std::vector<std::string>> commands{
+        {"check", spec},
+        {"run", spec, "--tensors", weights, "--tensors", weights},
+        {"run", spec, "--tensors", weights, "--tensors", "\033=absent", "--output", output},
+        {"build", spec, "--output", output + "\033"},
+        {"cache"},
+        {"doctor"}};
+    for (const std::vector<std::string>& command : commands) {
+      const Outcome outcome = expect(0, command);
+      check_contains(outcome.output + outcome.errors, "\\x1B");
+      CHECK_MESSAGE(!contains(outcome.output + outcome.errors, "\033"), command[0]);
+    }
+    // The stand-in computes nothing, so the verification fails.
+    const Outcome bench = expect(1, {"bench", spec});
+    check_contains(bench.output, "\\x1Bs \\x1Bn=2");
+    CHECK(!contains(bench.output + bench.errors, "\033"));
   }
 
   TEST_CASE_FIXTURE(Workplace, "run writes an empty output for an empty batch, by every route") {

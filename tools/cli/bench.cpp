@@ -47,10 +47,10 @@ void print_table(const BenchmarkResult& result) {
   const auto row = [](const Timing& timing, const std::string& label) {
     llvm::outs() << llvm::format("%10.4f ms %7.0f GB/s %7.1f TFLOP/s  ", timing.ms, gigabytes_per_second(timing),
                                  teraflops(timing))
-                 << label << "\n";
+                 << printable(label) << "\n";
   };
-  llvm::outs() << result.pipeline.name;
-  for (const auto& [name, size] : result.dims) llvm::outs() << " " << name << "=" << size;
+  llvm::outs() << printable(result.pipeline.name);
+  for (const auto& [name, size] : result.dims) llvm::outs() << " " << printable(name) << "=" << size;
   llvm::outs() << " on " << result.card
                << llvm::format(": %.0f%% of the floor (%.4f ms), error %.1e\n",
                                100 * result.floor_ms / result.pipeline.ms, result.floor_ms, result.verification.error);
@@ -73,11 +73,11 @@ bool bench_command(const std::vector<std::string>& paths, const Options& options
       benchmark(spec, options, sizes, [&](const BenchmarkResult& result) {
         json ? print_json(result) : print_table(result);
         llvm::outs().flush();
-        if (!result.verification.passed()) report(Error(spec.name() + ": verification failed"));
+        if (!result.verification.passed()) report(Error(printable(spec.name()) + ": verification failed"));
         all_right &= result.verification.passed();
       });
     } catch (const Error& error) {
-      report(Error(spec.name() + ": " + error.what()));
+      report(Error(printable(spec.name()) + ": " + error.what()));
       all_right = false;
     }
   }

@@ -1,32 +1,44 @@
 #pragma once
 
+#include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/raw_ostream.h>
 
 #include <optional>
 
+#include "ir/text.h"
+#include "tools/cli/output.h"
 #include "upfuse/bundle.h"
 #include "upfuse/program.h"
 
 namespace upfuse::cli {
 
+constexpr int kFailed = 1, kWrongUsage = 2, kBug = 70;
+
 struct UsageError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// Messages go to standard error.
-inline void note(const std::string& message) { llvm::errs() << "upfuse: " << message << "\n"; }
+/// From here on a standard output that fails makes the status kFailed, and an interrupt removes an unfinished file.
+void prepare_process();
+
+/// Messages go to standard error, and no name in one can steer the terminal.
+inline void print_message(llvm::StringRef message) {
+  for (const llvm::StringRef line : llvm::split(message, '\n')) llvm::errs() << printable(line) << "\n";
+}
+
+inline void note(const std::string& message) { print_message("upfuse: " + message); }
 
 /// An error in a spec starts with its place already, where editors look for it.
 inline void report(const Error& error) {
   const llvm::StringRef text = error.what();
-  llvm::errs() << (text.split('\n').first.contains(": error: ") ? "" : "upfuse: error: ") << text << "\n";
+  print_message(str(text.split('\n').first.contains(": error: ") ? "" : "upfuse: error: ", text));
 }
 
 enum class Stage { Ir, Plan, Dot, Cuda, Ptx, Cubin };
 
-/// To standard output if `path` is empty.
-void write_text(const std::string& text, const std::string& path);
-void emit_command(const Program& program, Stage stage, const std::string& path);
+void emit_command(const Program& program, Stage stage, const Output& output);
+/// Also removes what emit wrote there for another plan, unless it has been changed since.
+void write_directory(const Output& directory, const Program& program, const std::vector<SourceFile>& files);
 void doctor_command();
 void cache_command(const std::string& action);
 
@@ -37,10 +49,13 @@ struct RunRequest {
   std::string prefix;
   /// For random inputs.
   Dims dims;
-  std::string output_file;
+  std::optional<Output> output;
   Device device;
   bool verify;
 };
+
+/// The paths that arguments of --tensors may stand for.
+std::vector<std::string> files_named_by(const std::vector<std::string>& tensor_files);
 
 /// These two return false if a result is wrong or a spec could not be timed.
 bool run_command(const Spec& spec, const std::optional<Bundle>& bundle, const Options& options,

@@ -24,41 +24,31 @@ std::vector<SourceFile> files_of(const Program& program, Stage stage) {
   return program.cubins();
 }
 
-void write_directory(const std::string& path, const std::vector<SourceFile>& files) {
-  if (const std::error_code error = llvm::sys::fs::create_directories(path)) {
-    throw Error("cannot create '" + path + "': " + error.message());
-  }
-  for (const SourceFile& file : files) save_file(path + "/" + file.name, file.text);
-}
-
 }  // namespace
 
-void write_text(const std::string& text, const std::string& path) {
-  if (!path.empty()) return save_file(path, text);
-  llvm::outs() << text;
-}
-
-void emit_command(const Program& program, Stage stage, const std::string& path) {
-  const std::vector<SourceFile> files = files_of(program, stage);
+void emit_command(const Program& program, Stage stage, const Output& output) {
+  const std::string& path = output.path();
+  std::vector<SourceFile> files = files_of(program, stage);
   if (files.empty()) note("this plan has no generated kernel");
   // Cubins cannot be joined, so several make a directory.
   const bool joinable = stage != Stage::Cubin || files.size() <= 1;
   const bool names_directory =
       path.ends_with("/") || llvm::sys::fs::is_directory(path) ||
       (stage == Stage::Cuda && !llvm::sys::path::has_extension(path) && !llvm::sys::fs::exists(path));
-  if (!path.empty() && (names_directory || !joinable)) {
-    write_directory(path, files);
-    if (stage == Stage::Cuda) write_directory(path, Program::headers());
-    if (stage == Stage::Cuda) write_directory(path, {{"plan.txt", program.plan()}});
-    return;
+  if (!joinable && output.is_standard_output())
+    throw UsageError("this plan has several cubins, so --output must name a directory");
+  if (!output.is_standard_output() && (names_directory || !joinable)) {
+    if (stage == Stage::Cuda) {
+      for (SourceFile& header : Program::headers()) files.push_back(std::move(header));
+      files.push_back({"plan.txt", program.plan()});
+    }
+    return write_directory(output, program, files);
   }
-  if (path.empty() && stage == Stage::Cubin && (!joinable || llvm::outs().is_displayed())) {
-    throw UsageError("--stage cubin needs --output here");
-  }
+  if (stage == Stage::Cubin) output.refuse_terminal();
   std::string text;
   for (const SourceFile& file : files)
     text += files.size() > 1 ? "// ==== " + file.name + " ====\n" + file.text + "\n" : file.text;
-  write_text(text, path);
+  save_file(path, text);
 }
 
 }  // namespace upfuse::cli

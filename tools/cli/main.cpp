@@ -5,14 +5,14 @@
 #include <llvm/Support/Path.h>
 
 #include "tools/cli/commands.h"
+#include "upfuse/files.h"
 
 namespace {
 
 namespace cl = llvm::cl;
 using upfuse::Backend;
+using upfuse::cli::Output;
 using upfuse::cli::Stage;
-
-constexpr int kFailed = 1, kWrongUsage = 2, kBug = 70;
 
 cl::OptionCategory category("Options");
 const cl::cat listed(category);
@@ -44,8 +44,8 @@ cl::opt<bool> tune("tune", cl::desc("Time candidate schedules, and remember the 
                    cl::sub(run), cl::sub(bench), listed);
 cl::opt<std::string> device("device", cl::desc("auto (default), cpu, cuda or cuda:N"), cl::init("auto"), cl::sub(build),
                             cl::sub(run), cl::sub(bench), listed);
-cl::opt<std::string> output("output", cl::desc("Where to write the result"), cl::value_desc("path"), cl::sub(build),
-                            cl::sub(emit), cl::sub(run), listed);
+cl::opt<std::string> output("output", cl::desc("Where to write the result; - is standard output"),
+                            cl::value_desc("path"), cl::sub(build), cl::sub(emit), cl::sub(run), listed);
 
 cl::opt<Stage> stage("stage", cl::desc("What to show"), cl::init(Stage::Cuda),
                      cl::values(clEnumValN(Stage::Ir, "ir", "the graph of primitives"),
@@ -83,13 +83,20 @@ std::vector<upfuse::Dims> parse_dims() {
   return sizes;
 }
 
+Output output_or(const std::string& usual) {
+  std::vector<std::string> inputs = upfuse::cli::files_named_by(tensors);
+  inputs.push_back(spec);
+  return {output.empty() ? usual : output, inputs};
+}
+
 void write_bundle(const upfuse::Spec& source, const upfuse::Options& options) {
+  const Output file = output_or(llvm::sys::path::stem(spec).str() + ".upfuse");
+  file.refuse_terminal();
   const upfuse::Bundle bundle =
       upfuse::Bundle::build(source, options, architectures.empty() ? std::vector<std::string>{"sm_90"} : architectures);
-  const std::string path = output.empty() ? llvm::sys::path::stem(spec).str() + ".upfuse" : output;
-  bundle.save(path);
-  llvm::outs() << bundle.summary();
-  upfuse::cli::note("wrote '" + path + "'");
+  bundle.save(file.path());
+  file.remarks() << bundle.summary();
+  upfuse::cli::note("wrote " + upfuse::quote(file.path()));
 }
 
 /// The bundle that stands where a spec may, if one does.
@@ -126,17 +133,20 @@ int dispatch() {
   const std::optional<upfuse::Bundle> bundle = read_bundle();
   const upfuse::Spec loaded = bundle ? bundle->spec() : upfuse::Spec::from_file(spec);
   if (check) llvm::outs() << loaded.describe() << (bundle ? bundle->summary() : "");
-  if (emit && bundle) write_text(bundle->plan(), output);
-  if (emit && !bundle) emit_command(upfuse::Program(loaded, options, arch), stage, output);
+  if (emit && bundle) upfuse::save_file(output_or("-").path(), bundle->plan());
+  if (emit && !bundle) emit_command(upfuse::Program(loaded, options, arch), stage, output_or("-"));
   if (build) write_bundle(loaded, options);
   if (!run) return 0;
   const Device where = place == "auto" ? Device::Auto : place == "cpu" ? Device::Cpu : Device::Cuda;
-  return run_command(loaded, bundle, options, {tensors, prefix, sizes[0], output, where, verify}) ? 0 : kFailed;
+  const std::optional<Output> file = output.empty() ? std::nullopt : std::optional(output_or(""));
+  return run_command(loaded, bundle, options, {tensors, prefix, sizes[0], file, where, verify}) ? 0 : kFailed;
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
+  using namespace upfuse::cli;
+  prepare_process();
   for (cl::SubCommand* command : {&check, &emit, &build, &run, &bench, &cache, &doctor})
     cl::HideUnrelatedOptions(category, *command);
   cl::HideUnrelatedOptions(category);
@@ -145,17 +155,17 @@ int main(int argc, char** argv) {
     return kWrongUsage;
   try {
     return dispatch();
-  } catch (const upfuse::cli::UsageError& error) {
-    upfuse::cli::note(error.what());
+  } catch (const UsageError& error) {
+    note(error.what());
     return kWrongUsage;
   } catch (const upfuse::Error& error) {
-    upfuse::cli::report(error);
+    report(error);
     return kFailed;
   } catch (const std::bad_alloc&) {
-    upfuse::cli::note("error: out of host memory");
+    note("error: out of host memory");
     return kFailed;
   } catch (const std::exception& error) {
-    upfuse::cli::note(std::string(error.what()) + "\nThis is a bug in upfuse.");
+    note(std::string(error.what()) + "\nThis is a bug in upfuse.");
     return kBug;
   }
 }

@@ -1,9 +1,9 @@
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/Format.h>
+#include <llvm/Support/Path.h>
 
-#include <algorithm>
-#include <numeric>
+#include <cmath>
 
 #include "ir/text.h"
 #include "runtime/api/checkpoint_reader.h"
@@ -13,11 +13,14 @@
 namespace upfuse::cli {
 namespace {
 
+bool is_npy_with_name(const std::string& argument) {
+  return !llvm::sys::fs::exists(argument) && argument.find('=') != std::string::npos;
+}
+
 Tensors load_one(const Spec& spec, const std::string& argument, CheckpointReader& checkpoint) {
   std::set<std::string> names;
   for (const TensorInfo& info : spec.inputs()) names.insert(info.name);
-  if (llvm::sys::fs::exists(argument) || argument.find('=') == std::string::npos)
-    return checkpoint.read(argument, names);
+  if (!is_npy_with_name(argument)) return checkpoint.read(argument, names);
   for (const TensorInfo& info : spec.weights()) names.insert(info.name);
   // A name may hold an equals sign too.
   for (const std::string& name : llvm::reverse(names)) {
@@ -69,22 +72,60 @@ Tensors run_on_gpu(const Spec& spec, const std::optional<Bundle>& bundle, Option
 }
 
 void summarise(const std::string& name, const Tensor& tensor) {
-  llvm::outs() << name << ": " << name_of(tensor.dtype) << " [";
-  llvm::interleaveComma(tensor.shape, llvm::outs());
-  llvm::outs() << "]";
-  if (!tensor.values.empty()) {
-    const auto [low, high] = std::minmax_element(tensor.values.begin(), tensor.values.end());
-    const double mean =
-        std::accumulate(tensor.values.begin(), tensor.values.end(), 0.0) / static_cast<double>(tensor.values.size());
-    llvm::outs() << llvm::format(", min %g, mean %g, max %g", *low, mean, *high);
+  float low = INFINITY, high = -INFINITY;
+  double sum = 0;
+  size_t count = 0;
+  for (const float value : tensor.values) {
+    if (std::isnan(value)) continue;
+    low = std::min(low, value);
+    high = std::max(high, value);
+    sum += value;
+    ++count;
   }
+  llvm::outs() << printable(name) << ": " << name_of(tensor.dtype) << " " << bracketed(tensor.shape);
+  // Infinities of both signs give a NaN that would print with a sign.
+  const double mean = std::isnan(sum) ? NAN : sum / static_cast<double>(count);
+  if (count > 0) llvm::outs() << llvm::format(", min %g, mean %g, max %g", low, mean, high);
+  if (count < tensor.values.size())
+    llvm::outs() << ", NaN in " << tensor.values.size() - count << " of " << tensor.values.size();
   llvm::outs() << "\n";
+}
+
+std::string extension_of(const Output& output) { return llvm::sys::path::extension(output.path()).lower(); }
+
+void check_can_hold(const Output& output, const Spec& spec) {
+  output.refuse_terminal();
+  if (extension_of(output) == ".npy" && spec.outputs().size() != 1) {
+    throw UsageError(str("a .npy file holds one tensor, but the spec has ", spec.outputs().size(),
+                         " outputs; give --output a .safetensors file"));
+  }
+}
+
+void save(const Output& output, const Tensors& tensors) {
+  const bool is_npy = extension_of(output) == ".npy";
+  is_npy ? save_npy(output.path(), tensors.begin()->second) : save_safetensors(output.path(), tensors);
+  const bool name_tells_format = is_npy || extension_of(output) == ".safetensors";
+  note(str("wrote ", quote(output.path()), name_tells_format ? "" : " in safetensors format"));
 }
 
 }  // namespace
 
+std::vector<std::string> files_named_by(const std::vector<std::string>& tensor_files) {
+  std::vector<std::string> files = tensor_files;
+  for (const std::string& argument : tensor_files) {
+    if (!is_npy_with_name(argument)) continue;
+    for (llvm::StringRef rest = argument; rest.contains('=');) {
+      rest = rest.split('=').second;
+      files.push_back(rest.str());
+    }
+  }
+  return files;
+}
+
 bool run_command(const Spec& spec, const std::optional<Bundle>& bundle, const Options& options,
                  const RunRequest& request) {
+  if (request.output) check_can_hold(*request.output, spec);
+  llvm::raw_ostream& remarks = request.output ? request.output->remarks() : llvm::outs();
   const Tensors tensors = load_tensors(spec, request);
   bool on_gpu = request.device != Device::Cpu;
   if (const auto reason = request.device == Device::Auto ? why_no_gpu() : std::nullopt) {
@@ -96,17 +137,16 @@ bool run_command(const Spec& spec, const std::optional<Bundle>& bundle, const Op
   const Tensors outputs = on_gpu ? run_on_gpu(spec, bundle, options, tensors) : spec.run_on_cpu(tensors);
   if (request.verify && on_gpu) {
     const Verification check = spec.verify(tensors, outputs);
-    (check.passed() ? llvm::outs() << "verified" : llvm::errs() << "upfuse: error: verification failed")
+    (check.passed() ? remarks << "verified" : llvm::errs() << "upfuse: error: verification failed")
         << llvm::format(": error %.1e against the CPU reference, tolerance %.1e\n", check.error, check.tolerance);
     if (!check.passed()) return false;
   } else if (request.verify) {
     note("nothing to verify: the result is the CPU reference's own");
   }
-  if (request.output_file.empty()) {
-    for (const TensorInfo& info : spec.outputs()) summarise(info.name, outputs.at(info.name));
+  if (request.output) {
+    save(*request.output, outputs);
   } else {
-    save_safetensors(request.output_file, outputs);
-    note("wrote '" + request.output_file + "'");
+    for (const TensorInfo& info : spec.outputs()) summarise(info.name, outputs.at(info.name));
   }
   return true;
 }
