@@ -28,9 +28,9 @@ Tensor load_npy(const std::string& path) {
   const std::unique_ptr<llvm::MemoryBuffer> file = read_file(path);
   llvm::StringRef bytes = file->getBuffer();
   if (!bytes.consume_front("\x93NUMPY")) {
-    const bool is_safetensors = bytes.substr(7, 3) == llvm::StringRef("\0{\"", 3);
-    refuse(recognise_mistake(bytes).value_or(is_safetensors ? "it is a safetensors file, which is given without NAME="
-                                                            : "it does not start like one"));
+    refuse(recognise_mistake(bytes).value_or(starts_as_safetensors(bytes)
+                                                 ? "it is a safetensors file, which is given without NAME="
+                                                 : "it does not start like one"));
   }
   if (bytes.size() < 6) refuse("its header is cut short");
   if (bytes[0] < 1 || bytes[0] > 3 || bytes[1] != 0) refuse("its format version is not 1.0, 2.0 or 3.0");

@@ -69,6 +69,8 @@ TEST_SUITE("cli") {
     check_contains(expect(1, {"check", folder.path("absent.yaml")}).errors, "absent.yaml");
     check_contains(expect(1, {"check", folder.write("bad.yaml", "inputs: {x: [1]}\nops: [rellu]\n")}).errors,
                    "bad.yaml:2:7");
+    for (const std::string& tensors : {weights, folder.path("x.npy")})
+      check_contains(expect(1, {"run", tensors}).errors, "holds tensors, not a spec");
     check_contains(expect(1, {"emit", spec, "--arch", "sm_80", "--schedule", "wgmma"}).errors, "wgmma");
     check_contains(expect(1, {"run", spec, "--device", "cuda"}).errors, "error");
     check_contains(expect(1, {"run", spec, "--device", "cpu", "--output", folder.path("absent/output")}).errors,

@@ -2,8 +2,11 @@
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/CommandLine.h>
+#include <llvm/Support/FileSystem.h>
 #include <llvm/Support/Path.h>
 
+#include "runtime/files/file_io.h"
+#include "runtime/files/mistaken_files.h"
 #include "tools/cli/commands.h"
 #include "upfuse/files.h"
 
@@ -99,6 +102,13 @@ void write_bundle(const upfuse::Spec& source, const upfuse::Options& options) {
   upfuse::cli::note("wrote " + upfuse::quote(file.path()));
 }
 
+void refuse_tensors_as_spec() {
+  // A look into a pipe would take its first bytes away.
+  const std::string start = llvm::sys::fs::is_regular_file(spec) ? upfuse::read_start(spec, 16) : "";
+  if (upfuse::starts_as_safetensors(start) || start.starts_with("\x93NUMPY"))
+    upfuse::fail(upfuse::quote(spec), " holds tensors, not a spec; run takes it with --tensors");
+}
+
 /// The bundle that stands where a spec may, if one does.
 std::optional<upfuse::Bundle> read_bundle() {
   if (!upfuse::Bundle::is_bundle(spec)) return {};
@@ -130,6 +140,7 @@ int dispatch() {
   if (!check && !emit && !build && !run)
     throw UsageError("name a command: check, emit, build, run, bench, cache or doctor (see upfuse --help)");
 
+  refuse_tensors_as_spec();
   const std::optional<upfuse::Bundle> bundle = read_bundle();
   const upfuse::Spec loaded = bundle ? bundle->spec() : upfuse::Spec::from_file(spec);
   if (check) llvm::outs() << loaded.describe() << (bundle ? bundle->summary() : "");
