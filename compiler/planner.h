@@ -1,30 +1,22 @@
 #pragma once
 
-// The compiler's front door: a pure function from a spec, a target and options to a plan.
-
-#include <map>
+// The compiler's front door: from a spec to a plan.
 
 #include "compiler/plan/plan.h"
+#include "compiler/search/search.h"
 
 namespace upfuse::compiler {
 
-enum class Route { Auto, Cudnn, Fused };
-
 struct PlanOptions {
-  Route route = Route::Auto;
+  SearchOptions search = {};
+  /// Allows the algebraic rewrites.
   bool rewrites = true;
-  /// Words that the schedule of every generated convolution must have, such as "mma".
-  std::string schedule = {};
-  /// The tuner's schedules, by Choice::key.
-  std::map<std::string, std::string> picks = {};
-  bool lists_candidates = false;
-  /// Generated schedules that are this many times slower than the best may be left off that list.
-  double listing_range = 1.7;
 };
 
-/// The schedule of a convolution that cuDNN runs starts with this word.
-constexpr std::string_view kCudnnSchedule = "cudnn";
+/// Gives a solution for each of some distinct problems.
+using SolveAll = std::function<std::vector<Solution>(std::span<const KernelProblem* const>)>;
 
-Plan make_plan(const ir::Spec& spec, const Target& target, const PlanOptions& options);
+/// Asks for each distinct problem once. Without a solver it takes the schedules with the least estimated time.
+Plan make_plan(const ir::Spec& spec, const Target& target, const PlanOptions& options, SolveAll solve_all = {});
 
 }  // namespace upfuse::compiler

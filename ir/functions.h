@@ -20,7 +20,8 @@ struct Function {
 
   std::string_view name;
   Use use;
-  /// What kernels compute, with $x, $a and $b for the operands. It may call what compiler/device/math.cuh defines.
+  /// What kernels compute, with $x, $a and $b for the operands. It is an operator between two of them, or
+  /// a call of what compiler/device/math.cuh defines.
   std::string_view formula;
   /// The definition, for the CPU reference.
   double (*evaluate)(double x, double a, double b);

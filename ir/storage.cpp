@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "ir/parallel.h"
+#include "ir/text.h"
 
 namespace upfuse {
 namespace {
@@ -100,6 +101,17 @@ void convert(Tensor& tensor, DType dtype) {
   parallel_for(std::ssize(tensor.values), kElementGrain, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) tensor.values[i] = round_to(dtype, tensor.values[i]);
   });
+}
+
+void refuse_overflow(const std::string& name, DType dtype) {
+  fail("weight ", quote(name), " has a value that is too large for ", name_of(dtype),
+       dtype == DType::Float16 ? "; use bfloat16 or float32" : "");
+}
+
+float round_weight(const std::string& name, DType dtype, float value) {
+  const float rounded = round_to(dtype, value);
+  if (std::isinf(rounded) && !std::isinf(value)) refuse_overflow(name, dtype);
+  return rounded;
 }
 
 std::vector<int> memory_order(int rank, Layout layout) {

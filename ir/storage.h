@@ -14,6 +14,11 @@ float round_to(DType dtype, float value);
 /// Rounds the values to `dtype` and makes that the tensor's type.
 void convert(Tensor& tensor, DType dtype);
 
+/// Throws the Error for a weight with a finite value that `dtype` cannot hold.
+[[noreturn]] void refuse_overflow(const std::string& name, DType dtype);
+/// Rounds a value of that weight, or throws that Error.
+float round_weight(const std::string& name, DType dtype, float value);
+
 /// The axes from the slowest in memory to the fastest.
 std::vector<int> memory_order(int rank, Layout layout);
 Shape strides_of(const Shape& shape, Layout layout);

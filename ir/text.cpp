@@ -31,7 +31,9 @@ std::string printable(std::string_view text) {
   std::string result;
   for (llvm::StringRef rest = text; !rest.empty();) {
     const unsigned char lead = *rest.bytes_begin();
-    const bool plain = lead >= ' ' && lead != 0x7f && llvm::isLegalUTF8Sequence(rest.bytes_begin(), rest.bytes_end());
+    const bool is_control =
+        lead < ' ' || lead == 0x7f || (lead == 0xc2 && rest.size() > 1 && rest.bytes_begin()[1] < 0xa0);
+    const bool plain = !is_control && llvm::isLegalUTF8Sequence(rest.bytes_begin(), rest.bytes_end());
     const llvm::StringRef character = rest.take_front(plain ? llvm::getNumBytesForUTF8(lead) : 1);
     result += plain ? character.str() : "\\x" + llvm::toHex(character);
     rest = rest.drop_front(character.size());

@@ -28,6 +28,7 @@ install_python
 set_up --program-only -DUPFUSE_PYTHON=ON "-DPython_EXECUTABLE=$python"
 
 failed=()
+tools/check_includes.sh || failed+=("include cycles")
 tracked '*.cpp' '*.h' '*.cuh' | xargs -0 "$clang_format" --dry-run -Werror || failed+=(clang-format)
 tracked '*.py' '*.pyi' | xargs -0 "$venv/bin/ruff" check || failed+=("ruff check")
 tracked '*.py' '*.pyi' | xargs -0 "$venv/bin/ruff" format --check || failed+=("ruff format")

@@ -13,6 +13,13 @@ using u32 = unsigned;
 using u64 = unsigned long long;
 using i64 = long long;
 
+/// Counts what grows with the dims. For sizes that outgrow it, the runtime compiles the kernel again.
+#ifdef UPFUSE_WIDE_INDEX
+using IndexOfDims = u64;
+#else
+using IndexOfDims = u32;
+#endif
+
 struct float16 {
   u16 bits;
 };
@@ -49,7 +56,6 @@ UPFUSE_INLINE constexpr auto ceil_div(A a, B b) {
 }
 UPFUSE_INLINE constexpr int clip(int value, int low, int high) { return smaller(larger(value, low), high); }
 UPFUSE_INLINE constexpr bool within(int value, int size) { return u32(value) < u32(size); }
-UPFUSE_INLINE constexpr int reflect(int value, int last) { return smaller(larger(value, -value), 2 * last - value); }
 
 /// Depth, height and width. Tensors of lower rank have 1 in the leading places.
 struct Int3 {

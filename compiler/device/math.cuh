@@ -11,9 +11,17 @@ UPFUSE_INLINE float infinity() { return as_float(0x7f800000u); }
 UPFUSE_INLINE float not_a_number() { return as_float(0x7fffffffu); }
 
 UPFUSE_INLINE float clamp(float x, float low, float high) { return minimum(maximum(x, low), high); }
+UPFUSE_INLINE float neg(float x) { return -x; }
+UPFUSE_INLINE float reciprocal(float x) { return divide(1.0f, x); }
+UPFUSE_INLINE float relu(float x) { return maximum(x, 0.0f); }
+UPFUSE_INLINE float relu6(float x) { return clamp(x, 0.0f, 6.0f); }
+UPFUSE_INLINE float leaky_relu(float x, float slope) { return x > 0 ? x : x * slope; }
+UPFUSE_INLINE float zero_if_infinite(float x) { return fabsf(x) == infinity() ? 0.0f : x; }
 UPFUSE_INLINE float fast_exp(float x) { return fast_exp2(x * 1.44269504f); }
 UPFUSE_INLINE float sigmoid(float x) { return fast_reciprocal(1.0f + fast_exp(-x)); }
+UPFUSE_INLINE float silu(float x) { return x * sigmoid(x); }
 UPFUSE_INLINE float hardsigmoid(float x) { return clamp(x + 3.0f, 0.0f, 6.0f) * (1.0f / 6.0f); }
+UPFUSE_INLINE float hardswish(float x) { return x * hardsigmoid(x); }
 
 /// tanh(log(1 + e)) is n / (n + 2) with n = e (e + 2), so one exponential does. From 20 on the quotient is 1.
 UPFUSE_INLINE float mish(float x) {

@@ -12,17 +12,24 @@ UPFUSE_INLINE int warp_index() { return int(shuffle(thread_index() / 32, 0)); }
 
 /// Element `lane` of the `Count` aligned elements at `first`. The loads for all lanes become one vector load.
 template <int Count = 1, class T>
-UPFUSE_INLINE float load(const T* first, int lane = 0) {
+UPFUSE_INLINE float load(T* first, int lane = 0) {
   constexpr int kCount = smaller(Count, 16 / int(sizeof(T)));
   const auto data = load_global<kCount * sizeof(T)>(first + lane / kCount * kCount);
   const u32 word = data.word[lane % kCount * int(sizeof(T)) / 4];
-  if constexpr (is_same<T, float16>) {
+  if constexpr (is_same<const T, const float16>) {
     return widen(float16{u16(lane % 2 ? word >> 16 : word)});
-  } else if constexpr (is_same<T, bfloat16>) {
+  } else if constexpr (is_same<const T, const bfloat16>) {
     return as_float(lane % 2 ? word & 0xffff0000u : word << 16);
   } else {
     return as_float(word);
   }
+}
+
+/// The value as a tensor of the 16-bit type `T` would hold it.
+template <class T>
+UPFUSE_INLINE float rounded(float value) {
+  const u32 bits = pack_pair<T>(0, value);
+  return is_same<T, float16> ? widen(float16{u16(bits >> 16)}) : as_float(bits);
 }
 
 template <class T, int Count>

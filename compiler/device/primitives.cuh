@@ -88,22 +88,27 @@ UPFUSE_INLINE float widen(float16 value) {
 
 // Memory
 
-/// For memory that the kernel does not change. Not volatile, so that repeated loads become one.
-/// A miss fetches 256 bytes, which neighbouring threads want anyway and DRAM gives faster than small pieces.
-template <int Bytes>
-UPFUSE_INLINE Words<Bytes> load_global(const void* address) {
-  Words<Bytes> data;
-  u32* w = data.word;
-  if constexpr (Bytes == 2) asm("ld.global.nc.L2::256B.u16 %0, [%1];" : "=r"(w[0]) : "l"(address));
-  if constexpr (Bytes == 4) asm("ld.global.nc.L2::256B.b32 %0, [%1];" : "=r"(w[0]) : "l"(address));
-  if constexpr (Bytes == 8) asm("ld.global.nc.L2::256B.v2.b32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(address));
-  if constexpr (Bytes == 16) {
-    asm("ld.global.nc.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];"
-        : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
-        : "l"(address));
+// Not volatile, so that repeated loads become one.
+// A miss fetches 256 bytes, which neighbouring threads want anyway and DRAM gives faster than small pieces.
+#define UPFUSE_LOAD(Address, instruction)                                                                         \
+  template <int Bytes>                                                                                            \
+  UPFUSE_INLINE Words<Bytes> load_global(Address address) {                                                       \
+    Words<Bytes> data;                                                                                            \
+    u32* w = data.word;                                                                                           \
+    if constexpr (Bytes == 2) asm(instruction ".u16 %0, [%1];" : "=r"(w[0]) : "l"(address));                      \
+    if constexpr (Bytes == 4) asm(instruction ".b32 %0, [%1];" : "=r"(w[0]) : "l"(address));                      \
+    if constexpr (Bytes == 8) asm(instruction ".v2.b32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(address)); \
+    if constexpr (Bytes == 16) {                                                                                  \
+      asm(instruction ".v4.b32 {%0, %1, %2, %3}, [%4];"                                                           \
+          : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])                                                        \
+          : "l"(address));                                                                                        \
+    }                                                                                                             \
+    return data;                                                                                                  \
   }
-  return data;
-}
+// The read-only cache is only for memory that the kernel does not change.
+UPFUSE_LOAD(const void*, "ld.global.nc.L2::256B")
+UPFUSE_LOAD(void*, "ld.global.L2::256B")
+#undef UPFUSE_LOAD
 
 template <int Bytes>
 UPFUSE_INLINE Words<Bytes> load_shared(u32 address) {
@@ -195,15 +200,22 @@ UPFUSE_INLINE void barrier_arrive_after_copies(u32 barrier) {
 
 // Bulk copies (sm_90 and later)
 
-/// Lets wgmma and bulk loads see this thread's stores to shared memory.
+/// Orders what this thread has done or seen in shared memory before later wgmmas and bulk copies.
 UPFUSE_INLINE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 /// Counts as one arrival, once the bytes have landed.
 UPFUSE_INLINE void bulk_load(u32 target, const void* source, u32 bytes, u32 barrier) {
+// On some later cards the cluster's form is a call into the driver.
+#if __CUDA_ARCH__ >= 1000
+#define UPFUSE_OWN_SHARED "shared::cta"
+#else
+#define UPFUSE_OWN_SHARED "shared::cluster"
+#endif
   asm volatile(
       "mbarrier.arrive.expect_tx.shared.b64 _, [%3], %2;"
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(target),
+      "cp.async.bulk." UPFUSE_OWN_SHARED ".global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(target),
       "l"(source), "r"(bytes), "r"(barrier)
       : "memory");
+#undef UPFUSE_OWN_SHARED
 }
 
 // Tensor cores, a warp at a time
@@ -237,7 +249,10 @@ UPFUSE_INLINE void warp_multiply(float* d, Words<16> a, u32 b0, u32 b1) {
 #undef UPFUSE_MMA
 }
 
-// Tensor cores, four warps at a time (sm_90a). warpgroup_multiply is in the generated wgmma_shapes.cuh.
+// Tensor cores, four warps at a time (sm_90a)
+
+template <class Operand, int Columns>
+struct WarpgroupMultiply;  // defined by the generated wgmma_shapes.cuh
 
 UPFUSE_INLINE void warpgroup_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 UPFUSE_INLINE void warpgroup_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

@@ -74,12 +74,12 @@ Replacement fold_bias(const Match& match) {
 }
 
 Replacement fold_scale(const Match& match) {
-  // A scaled weight could leave float16's narrow range.
-  if (match.dtype == DType::Float16) return {};
   const bool multiplies = match.node.is("mul");
   std::optional<ConvAndFactor> found =
       multiplies || match.node.is("div") ? conv_and_factor(match, multiplies) : std::nullopt;
   if (!found || !std::isnormal(match.graph.constant_value(found->factor).value_or(1))) return {};
+  // A scaled weight could leave float16's narrow range.
+  if (found->conv.dtype == DType::Float16) return {};
   for (const int index : {Convolution::Scale, Convolution::Bias}) {
     NodeId& operand = found->conv.operands[index];
     operand = match.graph.apply(multiplies ? "mul" : "div", {operand, found->factor});

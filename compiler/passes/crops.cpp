@@ -9,18 +9,6 @@ namespace {
 
 using namespace ir;
 
-/// Where the box starts, if the node is a crop.
-std::optional<Shape> crop_offsets(const Match& match) {
-  const auto* reindex = match.node.as<Reindex>();
-  if (reindex == nullptr || std::ssize(reindex->axes) != match.node.rank()) return {};
-  Shape offsets;
-  for (const Reindex::Axis& axis : reindex->axes) {
-    if (axis.from != std::ssize(offsets) || axis.divisor != 1 || axis.may_leave) return {};
-    offsets.push_back(axis.offset);
-  }
-  return offsets;
-}
-
 /// The part of `id` that broadcasts to the box.
 NodeId crop_operand(Graph& graph, NodeId id, const Shape& offsets, const Shape& box) {
   Shape shape = graph[id].shape;
@@ -64,7 +52,8 @@ Replacement crop_convolution(Graph& graph, Node node, const Shape& offsets, cons
 }  // namespace
 
 Replacement crop_earlier(const Match& match) {
-  const std::optional<Shape> offsets = crop_offsets(match);
+  const auto* reindex = match.node.as<Reindex>();
+  const std::optional<Shape> offsets = reindex != nullptr ? reindex->map.crop_offsets(match.node.shape) : std::nullopt;
   if (!offsets || !match.owns[0]) return {};
   Node node = match.operand(0);
   if (node.as<Convolution>() != nullptr) return crop_convolution(match.graph, node, *offsets, match.node.shape);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "compiler/passes/origins.h"
 #include "compiler/passes/passes.h"
 
 namespace upfuse::compiler {
@@ -16,13 +17,18 @@ class Decomposer {
     for (ValueId id = 0; id < std::ssize(nodes_); ++id) {
       const Value& value = spec_.values[id];
       if (value.role != Value::Result)
-        nodes_[id] = g_.add({Argument{id, value.role == Value::Weight}, {}, value.shape});
+        nodes_[id] = g_.add({Argument{id, value.role == Value::Weight},
+                             {},
+                             value.shape,
+                             value.role == Value::Weight ? DType::Float32 : spec_.dtype});
     }
     for (const Op& op : spec_.ops) {
       const Shape& shape = spec_.values[op.result].shape;
+      g_.origin = std::make_shared<const Origin>(origin_of(spec_, op));
       nodes_[op.result] =
           std::visit([&](const auto& detail) { return lower(detail, nodes_[op.input], shape); }, op.detail);
     }
+    g_.origin = nullptr;
     for (const Output& output : spec_.outputs) g_.outputs.push_back(nodes_[output.value]);
     return std::move(g_);
   }
@@ -50,14 +56,14 @@ class Decomposer {
   }
 
   NodeId lower(const ConvOp& op, NodeId x, const Shape& shape) {
-    Convolution conv{{}, op.groups, op.transposed};
+    Convolution conv{{}, op.groups, op.transposed, spec_.dtype != DType::Float32 || spec_.math == Math::Tf32};
     for (size_t i = 0; i < op.kernel.size(); ++i) {
       conv.axes.push_back(op.transposed ? ConvAxis{op.kernel[i], op.stride[i], 1, op.dilation[i], op.padding[i]}
                                         : ConvAxis{op.kernel[i], 1, op.stride[i], -op.dilation[i], -op.padding[i]});
     }
     const NodeId scale = g_.constant(1);
     const NodeId bias = op.bias ? along(*op.bias, {1}, shape.size()) : g_.constant(0);
-    return g_.add({conv, {x, nodes_[op.weight], scale, bias}, shape});
+    return g_.add({conv, {x, nodes_[op.weight], scale, bias}, shape, spec_.dtype});
   }
 
   NodeId lower(const PointwiseOp& op, NodeId x, const Shape& shape) {
@@ -122,10 +128,10 @@ class Decomposer {
   NodeId repeat_channels(NodeId x, int64_t times) {
     if (times == 1) return x;
     Shape shape = g_[x].shape;
-    Reindex repeat;
-    for (int axis = 0; axis < std::ssize(shape); ++axis) repeat.axes.push_back({axis, 0, axis == 1 ? times : 1});
     shape[1] = shape[1] * times;
-    return g_.add({repeat, {x}, shape});
+    IndexMap map = IndexMap::identity(shape);
+    map.coordinates[1] = floor_div(map.coordinates[1], times);
+    return g_.add({Reindex{map}, {x}, shape});
   }
 
   NodeId lower(const NormOp& op, NodeId x, const Shape& shape) {
@@ -150,12 +156,14 @@ class Decomposer {
   }
 
   NodeId lower(const ShiftOp& op, NodeId x, const Shape& shape) {
-    Reindex reindex{{}, op.boundary, op.fill};
+    IndexMap map = IndexMap::identity(shape);
+    map.fill = op.fill;
     for (int axis = 0; axis < std::ssize(shape); ++axis) {
-      const bool moves = op.offsets[axis] != 0 || shape[axis] != g_[x].shape[axis];
-      reindex.axes.push_back({axis, op.offsets[axis], 1, moves && !op.only_crops});
+      const Size& length = g_[x].shape[axis];
+      map.coordinates[axis] = map.coordinates[axis] + op.offsets[axis];
+      if (!op.only_crops && (op.offsets[axis] != 0 || shape[axis] != length)) map.extend(axis, length, op.boundary);
     }
-    return g_.add({reindex, {x}, shape});
+    return g_.add({Reindex{map}, {x}, shape});
   }
 
   NodeId lower(const CatOp& op, NodeId /*x*/, const Shape& shape) {

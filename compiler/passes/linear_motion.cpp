@@ -71,12 +71,12 @@ NodeId sum_stretches(Graph& graph, NodeId x, int axis, const std::vector<Stretch
 }  // namespace
 
 Replacement sum_before_convolution(const Match& match) {
-  // The sums could leave float16's narrow range.
-  if (!is_sum(match.node) || !match.owns[0] || match.dtype == DType::Float16) return {};
+  if (!is_sum(match.node) || !match.owns[0]) return {};
   Graph& graph = match.graph;
   Node node = match.operand(0);
   auto* conv = std::get_if<Convolution>(&node.detail);
-  if (conv == nullptr) return {};
+  // The sums could leave float16's narrow range.
+  if (conv == nullptr || node.dtype == DType::Float16) return {};
   NodeId& x = node.operands[Convolution::Input];
   std::vector<int> whole;
   std::vector<int> left;
@@ -111,6 +111,8 @@ Replacement average_before_affine(const Match& match) {
   const bool sums = is_sum(match.node);
   if (!sums && !is_plain_average(graph, match.node)) return {};
   const Node affine = match.operand(0);
+  // Another reader may get the value rounded, which the earlier average would not be the average of.
+  if (!match.owns[0] && affine.dtype != DType::Float32) return {};
   const bool scales = affine.is("mul") || affine.is("div");
   if (!scales && !affine.is("add") && !affine.is("sub")) return {};
   const NodeId x = affine.operands[0];
@@ -132,7 +134,10 @@ Replacement average_before_affine(const Match& match) {
   if (sums && !scales && !graph[other].known_at_bind) return {};
   if (sums && !scales) other = graph.apply("mul", {other, graph.extent(count)});
   const NodeId earlier = graph.add({match.node.detail, {x}, match.node.shape});
-  return graph.add({affine.detail, {earlier, other}, match.node.shape});
+  Node later = affine;
+  later.operands = {earlier, other};
+  later.shape = match.node.shape;
+  return graph.add(later);
 }
 
 }  // namespace upfuse::compiler

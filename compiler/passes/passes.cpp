@@ -25,6 +25,7 @@ struct Pass {
 
 constexpr std::array kPasses{
     Pass{"fold constants", fold_constants},
+    Pass{"join index maps", join_index_maps},
     Pass{"simplify", simplify},
     Pass{"fold biases", fold_bias},
     Pass{"crop earlier", crop_earlier, false, true},
@@ -54,18 +55,18 @@ std::vector<bool> owned_operands(const Node& node, const std::vector<int>& reads
 }
 
 /// Much cheaper than a rebuild. It may leave dead nodes behind.
-bool applies(Graph& graph, DType dtype, Rule rule) {
+bool applies(Graph& graph, Rule rule) {
   const std::vector<int> reads = count_reads(graph);
   for (NodeId id = 0; id < std::ssize(reads); ++id) {
     if (reads[id] == 0) continue;
     const Node node = graph[id];
-    if (rule({graph, node, owned_operands(node, reads), dtype})) return true;
+    if (rule({graph, node, owned_operands(node, reads)})) return true;
   }
   return false;
 }
 
 /// Rebuilds the live nodes, offering each to `rule`.
-void rewrite(Graph& graph, DType dtype, Rule rule) {
+void rewrite(Graph& graph, Rule rule) {
   const std::vector<int> reads = count_reads(graph);
   Graph result;
   std::vector<NodeId> renamed(graph.size());
@@ -73,24 +74,31 @@ void rewrite(Graph& graph, DType dtype, Rule rule) {
     if (reads[id] == 0) continue;
     Node node = graph[id];
     for (NodeId& operand : node.operands) operand = renamed[operand];
-    const Replacement replacement = rule({result, node, owned_operands(graph[id], reads), dtype});
+    result.origin = node.origin;
+    const Replacement replacement = rule({result, node, owned_operands(graph[id], reads)});
     renamed[id] = replacement ? *replacement : result.add(node);
   }
+  result.origin = nullptr;
   for (const NodeId output : graph.outputs) result.outputs.push_back(renamed[output]);
   graph = std::move(result);
 }
 
-void separate_outputs(Graph& graph) {
-  for (auto output = graph.outputs.begin(); output != graph.outputs.end(); ++output) {
-    if (graph[*output].operands.empty()) *output = graph.apply("copy", {*output});
-    while (std::find(graph.outputs.begin(), output, *output) != output) *output = graph.apply("copy", {*output});
+void separate_outputs(Graph& graph, DType dtype) {
+  // The last copy of each node, since copies of one node would be one node.
+  std::map<NodeId, NodeId> taken;
+  for (NodeId& output : graph.outputs) {
+    const auto [last, is_new] = taken.try_emplace(output, output);
+    const Node& node = graph[output];
+    if (!is_new || node.operands.empty() || node.known_at_bind || node.dtype != dtype)
+      last->second = graph.copy(last->second, dtype);
+    output = last->second;
   }
 }
 
 }  // namespace
 
 void drop_dead_nodes(Graph& graph) {
-  rewrite(graph, {}, [](const Match&) { return Replacement(); });
+  rewrite(graph, [](const Match&) { return Replacement(); });
 }
 
 OptimisedGraph optimise(const ir::Spec& spec, const PassOptions& options) {
@@ -101,8 +109,8 @@ OptimisedGraph optimise(const ir::Spec& spec, const PassOptions& options) {
     changed = false;
     for (const Pass& pass : kPasses) {
       if ((pass.algebraic && !options.rewrites) || (pass.reshapes && options.for_cudnn)) continue;
-      if (!applies(graph, spec.dtype, pass.rule)) continue;
-      rewrite(graph, spec.dtype, pass.rule);
+      if (!applies(graph, pass.rule)) continue;
+      rewrite(graph, pass.rule);
       ir::verify(graph);
       changed = true;
       const bool listed = std::count(result.rewrites.begin(), result.rewrites.end(), pass.name) > 0;
@@ -110,7 +118,7 @@ OptimisedGraph optimise(const ir::Spec& spec, const PassOptions& options) {
     }
   }
   drop_dead_nodes(graph);
-  separate_outputs(graph);
+  separate_outputs(graph, spec.dtype);
   ir::verify(graph);
   return result;
 }

@@ -25,7 +25,8 @@ ir::Graph decompose(const ir::Spec& spec);
 
 void drop_dead_nodes(ir::Graph& graph);
 
-/// Decomposes the spec and runs the list of passes. Every output of the result is a computed node of its own.
+/// Decomposes the spec and runs the list of passes. Every output of the result is a computed node of its own,
+/// in the spec's dtype.
 OptimisedGraph optimise(const ir::Spec& spec, const PassOptions& options);
 
 }  // namespace upfuse::compiler

@@ -15,7 +15,6 @@ struct Match {
   const ir::Node& node;
   /// For each operand, whether this node is its only reader.
   std::vector<bool> owns;
-  DType dtype;
 
   /// A copy, since adding to the graph moves its nodes.
   [[nodiscard]] ir::Node operand(int index) const { return graph[node.operands[index]]; }
@@ -26,6 +25,7 @@ using Replacement = std::optional<ir::NodeId>;
 
 // simplify.cpp
 Replacement fold_constants(const Match& match);
+Replacement join_index_maps(const Match& match);
 Replacement simplify(const Match& match);
 
 // conv_folding.cpp

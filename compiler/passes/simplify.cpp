@@ -55,12 +55,7 @@ bool changes_nothing(const Match& match) {
     const Ints& kernel = window->pool.kernel;
     return product(kernel) == 1 && product(window->pool.stride) == 1;
   }
-  if (const auto* reindex = node.as<Reindex>()) {
-    for (int axis = 0; axis < node.rank(); ++axis) {
-      if (reindex->axes[axis].from != axis || reindex->axes[axis].offset != 0) return false;
-    }
-    return true;
-  }
+  if (const auto* reindex = node.as<Reindex>()) return reindex->map.keeps_order(node.shape, node.shape);
   return node.as<Concat>() != nullptr;
 }
 
@@ -76,6 +71,20 @@ Replacement fold_constants(const Match& match) {
     values[i] = *value;
   }
   return match.graph.constant(static_cast<float>(pointwise->function->evaluate(values[0], values[1], values[2])));
+}
+
+Replacement join_index_maps(const Match& match) {
+  // Each reflection uses its coordinate three times, so a chain of them would grow without bound.
+  constexpr int64_t kMostOperations = 48;
+  const auto* outer = match.node.as<Reindex>();
+  if (outer == nullptr) return {};
+  Node node = match.operand(0);
+  const auto* inner = node.as<Reindex>();
+  const std::optional<IndexMap> map = inner != nullptr ? compose(outer->map, inner->map) : std::nullopt;
+  if (!map || map->operations() > kMostOperations) return {};
+  node.detail = Reindex{*map};
+  node.shape = match.node.shape;
+  return match.graph.add(node);
 }
 
 Replacement simplify(const Match& match) {

@@ -1,101 +1,57 @@
-#include "compiler/plan/drawing.h"
-
-#include <llvm/ADT/STLExtras.h>
-
 #include <set>
 
+#include "compiler/plan/printing.h"
 #include "ir/text.h"
 
 namespace upfuse::compiler {
 namespace {
 
-/// Finds what a step computes by walking from the buffers that it writes back to those that it reads.
-class StepDrawing {
- public:
-  /// `in_memory` are the nodes that earlier steps have written.
-  StepDrawing(const Plan& plan, size_t index, const std::set<ir::NodeId>& in_memory)
-      : plan_(plan), step_(plan.steps[index]), index_(index), in_memory_(in_memory) {
-    for (const BufferId id : step_.buffers) {
-      if (!llvm::is_contained(step_.writes, id)) reads_.insert(id);
+std::string draw_part(const Plan& plan, int index, const std::vector<std::string>& steps) {
+  const Task& task = plan.partition->parts[index].task;
+  const ir::Graph& graph = task.problem.graph;
+  const auto buffer_name = [&](size_t slot) { return plan.buffers[task.buffers[slot]].name(task.buffers[slot]); };
+  const auto name_of = [&](ir::NodeId id) {
+    const auto* operand = graph[id].as<ir::Argument>();
+    return operand != nullptr ? buffer_name(operand->value) : str("part", index, "_v", task.nodes[id]);
+  };
+  std::string nodes;
+  std::string edges;
+  for (ir::NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].as<ir::Argument>() != nullptr || graph.constant_value(id)) continue;
+    nodes += str("    ", name_of(id), " [label=\"v", task.nodes[id], " = ", title(graph[id]), "\"];\n");
+    for (const ir::NodeId operand : std::set(graph[id].operands.begin(), graph[id].operands.end())) {
+      if (!graph.constant_value(operand)) edges += str("  ", name_of(operand), " -> ", name_of(id), ";\n");
     }
   }
-
-  std::string text() {
-    for (const BufferId id : step_.writes) open_.push_back(plan_.buffers[id].node);
-    for (const BufferId id : step_.writes) edge(name_of(plan_.buffers[id].node), plan_.buffers[id].name());
-    while (!open_.empty()) {
-      const ir::NodeId id = open_.back();
-      open_.pop_back();
-      if (drawn_.insert(id).second) draw_node(id);
+  for (size_t i = 0; i < graph.outputs.size(); ++i) {
+    std::string source = name_of(graph.outputs[i]);
+    if (graph[graph.outputs[i]].as<ir::Argument>() != nullptr) {
+      const std::string copy = str("part", index, "_copy");
+      nodes += str("    ", copy, " [label=\"copy\"];\n");
+      edges += str("  ", std::exchange(source, copy), " -> ", copy, ";\n");
     }
-    // Such as the partial results of a reduction.
-    for (const BufferId id : reads_) {
-      if (!used_.contains(id)) edge(plan_.buffers[id].name(), name_of(plan_.buffers[step_.writes.front()].node));
-    }
-    const auto* kernel = std::get_if<Kernel>(&step_.work);
-    return str("  subgraph cluster_", index_, " {\n    label=\"step ", index_, ": ",
-               kernel != nullptr ? kernel->entry : "cuDNN", "\";\n", nodes_, "  }\n", edges_);
+    edges += str("  ", source, " -> ", buffer_name(task.problem.buffer_of_result(i)), ";\n");
   }
-
- private:
-  [[nodiscard]] std::string name_of(ir::NodeId id) const { return str("step", index_, "_v", id); }
-  void edge(const std::string& from, const std::string& to) { edges_ += str("  ", from, " -> ", to, ";\n"); }
-
-  /// Draws the edges into `user` from the buffers of `id`, and says whether one of them holds its value.
-  bool read(ir::NodeId id, ir::NodeId user) {
-    bool found = false;
-    for (const BufferId buffer : reads_) {
-      if (plan_.buffers[buffer].node != id || (plan_.buffers[buffer].packing && id != user)) continue;
-      edge(plan_.buffers[buffer].name(), name_of(user));
-      used_.insert(buffer);
-      found |= !plan_.buffers[buffer].packing;
-    }
-    return found;
-  }
-
-  void draw_node(ir::NodeId id) {
-    const ir::Node& node = plan_.graph[id];
-    const bool is_loaded = read(id, id);
-    nodes_ += str("    ", name_of(id), " [label=\"v", id, " = ", is_loaded ? "load" : title(node), "\"];\n");
-    if (is_loaded) return;
-    for (const ir::NodeId operand : std::set(node.operands.begin(), node.operands.end())) {
-      // Constants and weights that have no buffer here are folded into the code, or into another buffer.
-      if (read(operand, id) || plan_.graph[operand].known_at_bind) continue;
-      // Several steps may each write some pieces of a concatenation.
-      if (node.as<ir::Concat>() != nullptr && !llvm::is_contained(step_.nodes, operand)) continue;
-      const auto is_written = [&](BufferId buffer) { return plan_.buffers[buffer].node == operand; };
-      if (in_memory_.contains(operand) && llvm::none_of(step_.writes, is_written)) continue;
-      edge(name_of(operand), name_of(id));
-      open_.push_back(operand);
-    }
-  }
-
-  const Plan& plan_;
-  const Step& step_;
-  size_t index_;
-  const std::set<ir::NodeId>& in_memory_;
-  std::set<BufferId> reads_, used_;
-  std::set<ir::NodeId> drawn_;
-  std::vector<ir::NodeId> open_;
-  std::string nodes_, edges_;
-};
+  return str("  subgraph cluster_", index, " {\n    label=\"", join(steps, "\\n"), "\";\n", nodes, "  }\n", edges);
+}
 
 }  // namespace
 
 std::string draw(const Plan& plan) {
   std::string text = "digraph plan {\n  node [shape=box, style=rounded];\n";
-  std::set<ir::NodeId> in_memory;
-  for (const Buffer& buffer : plan.buffers) {
-    std::vector<std::string> sizes;
-    for (const Size& size : buffer.shape) sizes.push_back(size.text());
-    text += str("  ", buffer.name(), " [shape=cylinder, style=", buffer.role == Buffer::Constant ? "dashed" : "filled",
-                ", label=\"", buffer.name(), "\\n", bracketed(sizes), "\"];\n");
-    if (buffer.role == Buffer::Input) in_memory.insert(buffer.node);
+  std::set<BufferId> used;
+  for (const Partition::Part& part : plan.partition->parts)
+    used.insert(part.task.buffers.begin(), part.task.buffers.end());
+  for (const BufferId id : used) {
+    const Buffer& buffer = plan.buffers[id];
+    text +=
+        str("  ", buffer.name(id), " [shape=cylinder, style=", buffer.role == Buffer::Constant ? "dashed" : "filled",
+            ", label=\"", buffer.name(id), "\\n", bracketed(buffer.shape), "\"];\n");
   }
-  for (size_t i = 0; i < plan.steps.size(); ++i) {
-    text += StepDrawing(plan, i, in_memory).text();
-    for (const BufferId id : plan.steps[i].writes) in_memory.insert(plan.buffers[id].node);
-  }
+  std::vector<std::vector<std::string>> steps(plan.partition->parts.size());
+  for (size_t i = 0; i < plan.steps.size(); ++i)
+    steps[plan.steps[i].part].push_back(str("step ", i, ": ", plan.name_of(plan.steps[i])));
+  for (int part = 0; part < std::ssize(steps); ++part) text += draw_part(plan, part, steps[part]);
   return text + "}\n";
 }
 

@@ -14,7 +14,8 @@ struct Life {
 struct Slot {
   Size bytes;
   std::optional<BufferId> output;
-  std::vector<BufferId> tenants = {};
+  /// By the step that writes them.
+  std::map<int, BufferId> tenants = {};
 };
 
 class MemoryPlanner {
@@ -40,10 +41,10 @@ class MemoryPlanner {
       auto slot = std::find_if(slots_.begin(), slots_.end(), [&](const Slot& s) { return has_room(s, id); });
       if (slot == slots_.end()) slot = slots_.insert(slot, {plan_.buffers[id].bytes(), {}});
       slot->bytes = max(slot->bytes, plan_.buffers[id].bytes());
-      slot->tenants.push_back(id);
+      slot->tenants.emplace(lives_[id].first, id);
     }
     for (const Slot& slot : slots_) {
-      for (const BufferId id : slot.tenants) {
+      for (const auto& [step, id] : slot.tenants) {
         plan_.buffers[id].borrowed_output = slot.output;
         if (!slot.output) plan_.buffers[id].offset = plan_.workspace_bytes;
       }
@@ -65,8 +66,9 @@ class MemoryPlanner {
       const Size spare = slot.bytes - plan_.buffers[id].bytes();
       if (!spare.is_fixed() || spare.hint() < 0 || !precedes(id, *slot.output)) return false;
     }
-    return std::all_of(slot.tenants.begin(), slot.tenants.end(),
-                       [&](BufferId other) { return precedes(id, other) || precedes(other, id); });
+    const auto next = slot.tenants.lower_bound(lives_[id].first);
+    return (next == slot.tenants.end() || precedes(id, next->second)) &&
+           (next == slot.tenants.begin() || precedes(std::prev(next)->second, id));
   }
 
   Plan& plan_;
@@ -76,6 +78,14 @@ class MemoryPlanner {
 
 }  // namespace
 
-void plan_memory(Plan& plan) { MemoryPlanner(plan).run(); }
+void place_constants(Plan& plan) {
+  for (Buffer& buffer : plan.buffers) {
+    if (buffer.role != Buffer::Constant && buffer.role != Buffer::Table) continue;
+    buffer.offset = plan.constant_bytes;
+    plan.constant_bytes += round_up(buffer.bytes().hint(), kBufferAlignment);
+  }
+}
+
+void place_temporaries(Plan& plan) { MemoryPlanner(plan).run(); }
 
 }  // namespace upfuse::compiler

@@ -1,5 +1,7 @@
 #include "ir/graph/graph.h"
 
+#include <llvm/ADT/STLExtras.h>
+
 #include <algorithm>
 
 #include "ir/text.h"
@@ -8,6 +10,15 @@ namespace upfuse::ir {
 
 bool Node::is(std::string_view function) const {
   return as<Pointwise>() != nullptr && as<Pointwise>()->function->name == function;
+}
+
+void Node::for_each_size(const std::function<void(Size&)>& visit) {
+  for (Size& size : shape) visit(size);
+  if (auto* extent = std::get_if<Extent>(&detail)) visit(extent->size);
+  if (auto* reindex = std::get_if<Reindex>(&detail)) {
+    for (Size& coordinate : reindex->map.coordinates) visit(coordinate);
+    for (IndexMap::Guard& guard : reindex->map.guards) visit(guard.value), visit(guard.limit);
+  }
 }
 
 std::vector<std::vector<NodeId>> Graph::users() const {
@@ -25,17 +36,42 @@ std::optional<float> Graph::constant_value(NodeId id) const {
   return constant != nullptr ? std::optional(constant->value) : std::nullopt;
 }
 
+// A statistic stays float32 until it meets a larger tensor, and a weight takes the type of whatever it meets.
+DType Graph::dtype_of(const Node& node) const {
+  if (node.as<Argument>() != nullptr || node.as<Convolution>() != nullptr || node.is("copy")) return node.dtype;
+  if (node.as<Reduce>() != nullptr) return DType::Float32;
+  DType dtype = DType::Float32;
+  int64_t largest = -1;
+  for (const NodeId id : node.operands) {
+    if (nodes_[id].known_at_bind) continue;
+    const int64_t size = node.as<Concat>() != nullptr ? 0 : product(hints(nodes_[id].shape));
+    if (size > largest) dtype = nodes_[id].dtype;
+    if (size == largest && dtype != nodes_[id].dtype) dtype = DType::Float32;
+    largest = std::max(largest, size);
+  }
+  return dtype;
+}
+
 NodeId Graph::add(Node node) {
+  constexpr size_t kMostAbsorbed = 8;
+  node.dtype = dtype_of(node);
   const auto [place, is_new] = ids_.try_emplace(describe(node), size());
   if (!is_new) return place->second;
   if (const auto* argument = node.as<Argument>()) {
     node.known_at_bind = argument->is_weight;
   } else {
-    const bool on_host =
-        node.as<Constant>() != nullptr || node.as<Pointwise>() != nullptr || node.as<Reindex>() != nullptr;
-    node.known_at_bind = on_host && elements(node.shape).is_fixed() &&
-                         std::all_of(node.operands.begin(), node.operands.end(),
-                                     [&](NodeId operand) { return nodes_[operand].known_at_bind; });
+    // A `copy` makes an output, which each run must write.
+    const bool folds = node.as<Constant>() != nullptr || node.as<Reindex>() != nullptr ||
+                       (node.as<Pointwise>() != nullptr && !node.is("copy"));
+    std::vector<Size> dims;
+    node.for_each_size([&](const Size& size) { size.list_dims(dims); });
+    node.known_at_bind = folds && dims.empty() &&
+                         llvm::all_of(node.operands, [&](NodeId operand) { return nodes_[operand].known_at_bind; });
+  }
+  if (!node.origin && !node.operands.empty()) node.origin = origin;
+  if (origin && node.origin && node.origin != origin && node.absorbed.size() < kMostAbsorbed &&
+      !llvm::is_contained(node.absorbed, origin->op)) {
+    node.absorbed.push_back(origin->op);
   }
   nodes_.push_back(std::move(node));
   return place->second;
@@ -60,6 +96,10 @@ NodeId Graph::apply(std::string_view function, const std::vector<NodeId>& operan
   return add({Pointwise{&function_named(function)}, operands, shape});
 }
 
+NodeId Graph::copy(NodeId input, DType dtype) {
+  return add({Pointwise{&function_named("copy")}, {input}, nodes_[input].shape, dtype});
+}
+
 NodeId Graph::reduce(NodeId input, const Reduce& reduce) {
   Shape shape = nodes_[input].shape;
   for (const int axis : reduce.axes) shape[axis] = 1;
@@ -69,20 +109,19 @@ NodeId Graph::reduce(NodeId input, const Reduce& reduce) {
 
 NodeId Graph::crop(NodeId input, const Shape& offsets, const Shape& shape) {
   if (nodes_[input].shape == shape) return input;
-  Reindex reindex;
-  for (int axis = 0; axis < std::ssize(shape); ++axis) reindex.axes.push_back({axis, offsets[axis]});
-  return add({reindex, {input}, shape});
+  IndexMap map = IndexMap::identity(shape);
+  for (size_t axis = 0; axis < shape.size(); ++axis) map.coordinates[axis] = map.coordinates[axis] + offsets[axis];
+  return add({Reindex{map}, {input}, shape});
 }
 
 NodeId Graph::reshape(NodeId input, const Shape& shape) {
   if (nodes_[input].shape == shape || constant_value(input)) return input;
-  Reindex reindex;
-  int next = 0;
-  for (const Size& size : nodes_[input].shape) {
-    while (size != 1 && shape.at(next) == 1) ++next;
-    reindex.axes.push_back({size == 1 ? -1 : next++});
-  }
-  return add({reindex, {input}, shape});
+  Shape moving = IndexMap::identity(shape).coordinates;
+  std::erase(moving, 0);
+  IndexMap map;
+  size_t next = 0;
+  for (const Size& size : nodes_[input].shape) map.coordinates.push_back(size == 1 ? 0 : moving.at(next++));
+  return add({Reindex{map}, {input}, shape});
 }
 
 }  // namespace upfuse::ir

@@ -2,17 +2,18 @@
 
 // What the compiler sees: a graph of a few primitives. It holds no text of the user's.
 
+#include <functional>
 #include <map>
 #include <unordered_map>
 
-#include "ir/spec/spec.h"
+#include "ir/graph/index_map.h"
 
 namespace upfuse::ir {
 
 /// An index into Graph::nodes. Operands come before their users.
 using NodeId = int;
 
-/// The spec's input or weight `value`.
+/// The spec's input or weight `value`. In a kernel's own graph, its operand of that number.
 struct Argument {
   ValueId value;
   bool is_weight;
@@ -47,6 +48,8 @@ struct Convolution {
   int64_t groups;
   /// The weight is [Cin, Cout / groups, k...], and otherwise [Cout, Cin / groups, k...].
   bool transposed;
+  /// Operands are rounded to the node's dtype, and float32 ones to TF32 if this is set.
+  bool allows_tensor_cores = true;
   /// A pass has changed its axes, to a geometry that only generated kernels run.
   bool reshaped = false;
   /// It computes again what an equal node has computed.
@@ -75,24 +78,21 @@ struct Window {
   PoolOp pool;
 };
 
-/// Reads its operand at other coordinates: slices, pads, repeats, and adds or drops axes of size 1.
+/// Reads its operand at other coordinates.
 struct Reindex {
-  /// The operand's coordinate along one axis is `result[from] / divisor + offset`, or `offset` when `from` is -1.
-  struct Axis {
-    int from;
-    Size offset = 0;
-    int64_t divisor = 1;
-    bool may_leave = false;
-    /// Coordinates that are no multiple of `divisor` read `fill`, and do not repeat the one before.
-    bool leaves_gaps = false;
-  };
-  std::vector<Axis> axes;
-  Boundary boundary = Boundary::Constant;
-  float fill = 0;
+  IndexMap map;
 };
 
 struct Concat {
   int axis;
+};
+
+/// The op of the spec that a node stems from, in words of the format and never of the user.
+struct Origin {
+  /// An index into Spec::ops.
+  int op;
+  /// As part of an identifier, and for a comment: "conv3x3_8to16", and "conv 3x3, 8 -> 16 channels".
+  std::string name, text;
 };
 
 struct Node {
@@ -100,8 +100,14 @@ struct Node {
   Detail detail;
   std::vector<NodeId> operands;
   Shape shape;
-  /// The host can compute it from the weights alone.
+  /// What it is rounded to if it is stored; within a kernel all values are float32. An argument, a convolution and a
+  /// `copy` say it themselves. Graph::add works it out for the rest.
+  DType dtype = DType::Float32;
+  /// It follows from the weights alone.
   bool known_at_bind = false;
+  std::shared_ptr<const Origin> origin = {};
+  /// The first few other ops that passes have folded into it.
+  std::vector<int> absorbed = {};
 
   template <class Kind>
   [[nodiscard]] const Kind* as() const {
@@ -109,11 +115,14 @@ struct Node {
   }
   [[nodiscard]] bool is(std::string_view function) const;
   [[nodiscard]] int rank() const { return static_cast<int>(shape.size()); }
+  void for_each_size(const std::function<void(Size&)>& visit);
 };
 
 class Graph {
  public:
   std::vector<NodeId> outputs;
+  /// What is added now stems from this op, or has absorbed it if it has an origin already.
+  std::shared_ptr<const Origin> origin;
 
   [[nodiscard]] const Node& operator[](NodeId id) const { return nodes_[id]; }
   [[nodiscard]] NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
@@ -126,6 +135,7 @@ class Graph {
   NodeId constant(float value);
   NodeId extent(const Size& size);
   NodeId apply(std::string_view function, const std::vector<NodeId>& operands);
+  NodeId copy(NodeId input, DType dtype);
   NodeId reduce(NodeId input, const Reduce& reduce);
   /// The box of `shape` that starts at `offsets`.
   NodeId crop(NodeId input, const Shape& offsets, const Shape& shape);
@@ -133,11 +143,13 @@ class Graph {
   NodeId reshape(NodeId input, const Shape& shape);
 
  private:
+  [[nodiscard]] DType dtype_of(const Node& node) const;
+
   std::vector<Node> nodes_;
   std::unordered_map<std::string, NodeId> ids_;
 };
 
-/// The node as one line of `upfuse emit --stage ir`.
+/// The node, but for its origin, as one line of `upfuse emit --stage ir`.
 std::string describe(const Node& node);
 std::string describe(const Graph& graph);
 /// A word or two for the kind of node: "mish", "max over [1]".

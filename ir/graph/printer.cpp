@@ -35,7 +35,8 @@ Wording words(const Convolution& conv) {
     }
   }
   return {conv.transposed ? "conv_transpose" : "conv",
-          str(settings, conv.reshaped ? " reshaped" : "", conv.repeats ? " again" : "")};
+          str(settings, conv.allows_tensor_cores ? "" : " ieee", conv.reshaped ? " reshaped" : "",
+              conv.repeats ? " again" : "")};
 }
 
 Wording words(const Reduce& reduce) {
@@ -56,19 +57,13 @@ Wording words(const Window& window) {
 
 Wording words(const Reindex& reindex) {
   std::vector<std::string> coordinates;
-  bool pads = false;
-  for (const Reindex::Axis& axis : reindex.axes) {
-    const std::string scaled =
-        str("i", axis.from, axis.divisor == 1 ? "" : str(" / ", axis.divisor), axis.leaves_gaps ? " with gaps" : "");
-    coordinates.push_back(axis.from < 0      ? str(axis.offset)
-                          : axis.offset == 0 ? scaled
-                                             : str(scaled, " + ", axis.offset));
-    pads |= axis.may_leave;
-  }
-  const std::string outside = reindex.boundary == Boundary::Constant  ? exact_text(reindex.fill)
-                              : reindex.boundary == Boundary::Reflect ? "reflect"
-                                                                      : "replicate";
-  return {"reindex", bracketed(coordinates) + (pads ? " outside=" + outside : "")};
+  for (const Size& coordinate : reindex.map.coordinates) coordinates.push_back(coordinate.text());
+  std::vector<std::string> guards;
+  for (const auto& [value, limit] : reindex.map.guards)
+    guards.push_back(str("0 <= ", value.text(), " < ", limit.text()));
+  return {"reindex",
+          str(bracketed(coordinates),
+              guards.empty() ? "" : str(" if ", join(guards, " and "), " else ", exact_text(reindex.map.fill)))};
 }
 
 Wording words(const Node& node) {
@@ -89,7 +84,8 @@ std::string title(const Node& node) { return words(node).title; }
 std::string describe(const Node& node) {
   const Wording wording = words(node);
   return str(wording.title, node.operands.empty() ? "" : str("(", references(node.operands), ")"),
-             wording.settings.empty() ? "" : " ", wording.settings, " : ", bracketed(node.shape));
+             wording.settings.empty() ? "" : " ", wording.settings, " : ", name_of(node.dtype), " ",
+             bracketed(node.shape));
 }
 
 std::string describe(const Graph& graph) {

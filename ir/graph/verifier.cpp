@@ -60,13 +60,15 @@ struct Check {
   }
 
   bool operator()(const Reindex& reindex) const {
-    if (!has_operands(1) || reindex.axes.size() != operand_shape(0).size()) return false;
-    for (size_t i = 0; i < reindex.axes.size(); ++i) {
-      const Reindex::Axis& axis = reindex.axes[i];
-      if (axis.from >= node.rank()) return false;
-      const int64_t reach = axis.from < 0 ? 0 : (node.shape[axis.from].hint() - 1) / axis.divisor;
-      if (!axis.may_leave && (axis.offset.hint() < 0 || axis.offset.hint() + reach >= operand_shape(0)[i]))
-        return false;
+    const Shape& coordinates = reindex.map.coordinates;
+    if (!has_operands(1) || coordinates.size() != operand_shape(0).size()) return false;
+    // A map that strays does so at its first or its last element.
+    Shape last;
+    for (const Size& size : node.shape) last.push_back(size - 1);
+    for (size_t i = 0; i < coordinates.size(); ++i) {
+      for (const int64_t place : {coordinates[i].hint(), coordinates[i].with_coordinates(last).hint()}) {
+        if (place < 0 || place >= operand_shape(0)[i]) return false;
+      }
     }
     return true;
   }

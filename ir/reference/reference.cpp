@@ -19,7 +19,14 @@ class Interpreter {
       if (role == Value::Result) continue;
       const Tensor& given = require_tensor(tensors, spec.info(id, dims_));
       values_[id] = samples != nullptr && role == Value::Input ? take_samples(given, *samples) : given;
-      convert(values_[id], spec.dtype);
+      if (role == Value::Input) convert(values_[id], spec.dtype);
+    }
+    // Only what goes into the multiplies is rounded.
+    for (const Op& op : spec.ops) {
+      const auto* conv = std::get_if<ConvOp>(&op.detail);
+      if (conv == nullptr) continue;
+      for (float& value : values_[conv->weight].values)
+        value = round_weight(spec.values[conv->weight].name, spec.dtype, value);
     }
   }
 

@@ -4,12 +4,13 @@
 #include <chrono>
 #include <mutex>
 
+#include "compiler/plan/printing.h"
 #include "ir/reference/reference.h"
 #include "ir/text.h"
 #include "runtime/api/internals.h"
-#include "runtime/launcher.h"
-#include "runtime/testbed.h"
-#include "runtime/tuner.h"
+#include "runtime/execute/launcher.h"
+#include "runtime/execute/testbed.h"
+#include "runtime/tune/planning.h"
 
 namespace upfuse {
 namespace {
@@ -95,7 +96,7 @@ BenchmarkResult measure(const Spec& spec, const runtime::Executable& executable,
   result.dims = dims;
   result.dims.merge(spec.dims());
   const std::shared_ptr<const runtime::Geometry> geometry = executable.geometry(sizes);
-  if (std::all_of(geometry->blocks.begin(), geometry->blocks.end(), std::logical_not<>()))
+  if (std::all_of(geometry->steps.begin(), geometry->steps.end(), [](const auto& step) { return step.blocks == 0; }))
     fail("there is nothing to time: the outputs are empty");
   result.workspace_bytes = geometry->workspace_bytes;
 
@@ -113,14 +114,13 @@ BenchmarkResult measure(const Spec& spec, const runtime::Executable& executable,
   const double growth = result.pipeline.flops / std::max(1.0, written_work(spec, {}).flops);
   for (size_t i = 0; i < plan.steps.size(); ++i) {
     const compiler::Step& step = plan.steps[i];
-    if (geometry->blocks[i] == 0) continue;
+    if (geometry->steps[i].blocks == 0) continue;
     Timing& timing =
-        result.steps.emplace_back(Timing{step.title(), result.pipeline.ms, 0, 2 * growth * step.multiplies});
+        result.steps.emplace_back(Timing{plan.name_of(step) + ": " + step.ops, result.pipeline.ms,
+                                         static_cast<double>(step.bytes.at(sizes)), 2 * growth * step.multiplies});
     if (plan.steps.size() > 1) timing.ms = testbed.median_ms(executable, kRepeats, i);
-    for (const compiler::BufferId id : step.buffers)
-      timing.bytes += static_cast<double>(plan.buffers[id].bytes().at(sizes));
+    result.schedules.push_back(str(layers_of(plan, step), ": ", step.schedule));
   }
-  for (const compiler::Choice& choice : plan.choices) result.schedules.push_back(str(choice.key, ": ", choice.taken));
   time_host(executable, testbed.arguments_for(executable), result);
   return result;
 }

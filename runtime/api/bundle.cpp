@@ -2,21 +2,40 @@
 
 #include <llvm/Support/FileSystem.h>
 
+#include "compiler/plan/printing.h"
 #include "runtime/api/internals.h"
 #include "runtime/bundle/bundle_file.h"
+#include "runtime/bundle/format1/reader.h"
 #include "runtime/bundle/stored_plan.h"
 #include "runtime/files/file_io.h"
-#include "runtime/tuner.h"
+#include "runtime/tune/planning.h"
 #include "upfuse/files.h"
 
 namespace upfuse {
+namespace {
 
 using runtime::StoredPlan;
 
+/// What every format starts with.
+struct Heading {
+  std::string name, yaml;
+  std::vector<std::string> dims;
+
+  void transfer(runtime::Archive& io) {
+    io("name", name);
+    io("spec", yaml);
+    io("dims", dims);
+  }
+};
+
+}  // namespace
+
 const std::vector<StoredPlan>& internals(const Bundle& bundle) { return *bundle.plans_; }
 
-Bundle::Bundle(Spec spec, std::vector<StoredPlan> plans)
-    : spec_(std::move(spec)), plans_(std::make_shared<const std::vector<StoredPlan>>(std::move(plans))) {}
+Bundle::Bundle(Spec spec, std::vector<StoredPlan> plans, std::string bytes)
+    : spec_(std::move(spec)),
+      plans_(std::make_shared<const std::vector<StoredPlan>>(std::move(plans))),
+      bytes_(std::make_shared<const std::string>(std::move(bytes))) {}
 
 Bundle Bundle::build(const Spec& spec, const Options& options, const std::vector<std::string>& architectures) {
   std::map<int, compiler::Target> targets;
@@ -28,34 +47,39 @@ Bundle Bundle::build(const Spec& spec, const Options& options, const std::vector
   const int at_hand = options.tune ? runtime::Context(options.device).target().architecture : 0;
   if (options.tune && !targets.contains(at_hand))
     fail("cannot tune for ", join(architectures), " on a GPU that is sm_", at_hand);
+  runtime::Reporter reporter(options);
   std::vector<StoredPlan> plans;
   for (const auto& [architecture, target] : targets) {
-    const runtime::Planned planned = architecture == at_hand
-                                         ? plan_for_card(runtime::Context(options.device), internals(spec), options)
-                                         : runtime::plan_for_architecture(target, internals(spec), options);
-    plans.push_back({planned.plan, runtime::cubins_of(*planned.plan), planned.tuned_on, describe(*planned.plan)});
+    const runtime::Planned planned =
+        architecture == at_hand ? plan_for_card(runtime::Context(options.device), internals(spec), options, reporter)
+                                : runtime::plan_for_architecture(target, internals(spec), options, reporter);
+    plans.push_back({{planned.plan, cubins_of(*planned.plan, reporter)}, planned.tuned_on, describe(*planned.plan)});
   }
-  // By way of its bytes, so that it behaves as it will after loading.
-  return from_bytes(Bundle(spec, std::move(plans)).bytes());
+  runtime::Archive archive;
+  Heading{spec.name(), spec.yaml(), internals(spec).dim_names}.transfer(archive);
+  archive("plans", plans);
+  return {spec, std::move(plans), runtime::seal(archive.bytes())};
 }
 
 Bundle Bundle::from_file(const std::string& path) { return from_bytes(read_file(path)->getBuffer(), path); }
 
 Bundle Bundle::from_bytes(std::string_view bytes, const std::string& origin) try {
-  runtime::Archive archive(runtime::unseal(bytes));
-  std::string name;
-  std::string yaml;
-  std::vector<std::string> dims;
+  const runtime::Unsealed file = runtime::unseal(bytes);
+  runtime::Archive archive(file.archive);
+  Heading heading;
+  heading.transfer(archive);
+  const Spec spec = Spec::from_string(heading.yaml, heading.name + ".yaml");
+  archive.dim_hints = internals(spec).dim_hints;
   std::vector<StoredPlan> plans;
-  archive("name", name);
-  archive("spec", yaml);
-  archive("dims", dims);
-  const Spec spec = Spec::from_string(yaml, name + ".yaml");
-  archive.spec = &internals(spec);
-  archive("plans", plans);
+  if (file.format == 1) {
+    plans = runtime::format1::read_plans(archive, internals(spec));
+  } else {
+    archive("plans", plans);
+  }
   archive.require_all_read();
-  if (plans.empty() || dims != archive.spec->dim_names) fail("its plans do not fit its spec");
-  return Bundle(spec, std::move(plans));
+  if (plans.empty() || heading.dims != internals(spec).dim_names) fail("its plans do not fit its spec");
+  for (const StoredPlan& stored : plans) check_fits(internals(spec), stored);
+  return {spec, std::move(plans), std::string(bytes)};
 } catch (const Error& error) {
   fail("cannot load the bundle ", quote(origin), ": ", error.what());
 }
@@ -66,27 +90,15 @@ bool Bundle::is_bundle(const std::string& path) {
   return llvm::sys::fs::is_regular_file(path) && read_start(path, runtime::kBundleMark.size()) == runtime::kBundleMark;
 }
 
-std::string Bundle::bytes() const {
-  runtime::Archive archive;
-  archive.spec = &internals(spec_);
-  std::string name = spec_.name();
-  std::string yaml = spec_.yaml();
-  std::vector<std::string> dims = archive.spec->dim_names;
-  std::vector<StoredPlan> plans = *plans_;
-  archive("name", name);
-  archive("spec", yaml);
-  archive("dims", dims);
-  archive("plans", plans);
-  return runtime::seal(archive.bytes());
-}
-
-void Bundle::save(const std::string& path) const { save_file(path, bytes()); }
+std::string Bundle::bytes() const { return *bytes_; }
+void Bundle::save(const std::string& path) const { save_file(path, *bytes_); }
 
 std::string Bundle::summary() const {
   std::string text;
   for (const StoredPlan& stored : *plans_) {
-    const auto by_cudnn = llvm::count(stored.cubins, nullptr);
-    const auto kernels = std::ssize(stored.cubins) - by_cudnn;
+    const auto by_cudnn =
+        llvm::count_if(stored.plan->steps, [](const compiler::Step& step) { return step.launch() == nullptr; });
+    const auto kernels = std::ssize(stored.plan->steps) - by_cudnn;
     text += str("sm_", stored.plan->target.architecture, ": ", kernels, kernels == 1 ? " kernel" : " kernels",
                 by_cudnn > 0 ? ", needs cuDNN" : "", stored.tuned_on.empty() ? ", not tuned" : ", tuned on ",
                 stored.tuned_on, "\n");

@@ -1,7 +1,7 @@
 #include "upfuse/device.h"
 
 #include "ir/text.h"
-#include "runtime/testbed.h"
+#include "runtime/execute/testbed.h"
 
 namespace upfuse {
 

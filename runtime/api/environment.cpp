@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "compiler/nvrtc.h"
+#include "compiler/toolchain/nvrtc.h"
 #include "ir/text.h"
 #include "runtime/cache/disk_cache.h"
 #include "runtime/gpu/cudnn_api.h"

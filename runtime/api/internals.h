@@ -8,7 +8,6 @@ namespace upfuse {
 const ir::Spec& internals(const Spec& spec);
 const std::vector<runtime::StoredPlan>& internals(const Bundle& bundle);
 
-size_t index_of_dim(const ir::Spec& spec, const std::string& name);
 /// The dims in the spec's order, checked against its constraints.
 Ints ordered_dims(const ir::Spec& spec, const Dims& dims);
 

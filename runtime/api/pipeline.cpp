@@ -1,23 +1,38 @@
 #include "upfuse/pipeline.h"
 
+#include <bit>
+
 #include "ir/text.h"
 #include "runtime/api/internals.h"
 #include "runtime/bundle/stored_plan.h"
-#include "runtime/launcher.h"
-#include "runtime/testbed.h"
-#include "runtime/tuner.h"
+#include "runtime/execute/launcher.h"
+#include "runtime/execute/regions.h"
+#include "runtime/execute/testbed.h"
+#include "runtime/tune/planning.h"
 #include "upfuse/checkpoint.h"
 
 namespace upfuse {
 namespace {
 
+bool runs_on(const compiler::Plan& plan, const compiler::Target& card) {
+  return plan.target.has_code_for(card) && llvm::all_of(plan.steps, [&](const compiler::Step& step) {
+           return step.launch() == nullptr || step.launch()->shared_bytes <= card.shared_bytes;
+         });
+}
+
 std::unique_ptr<runtime::Executable> load(const runtime::Context& context, const Bundle& bundle) {
   const compiler::Target card = context.target();
   std::vector<std::string> held;
-  for (const runtime::StoredPlan& stored : internals(bundle)) {
-    if (stored.plan->target.architecture == card.architecture)
-      return std::make_unique<runtime::Executable>(context, internals(bundle.spec()), stored.plan, stored.cubins);
-    held.push_back(str("sm_", stored.plan->target.architecture));
+  // The plans are in the order of their architectures, and the latest that runs is the best.
+  for (const runtime::StoredPlan& stored : llvm::reverse(internals(bundle))) {
+    if (runs_on(*stored.plan, card))
+      return std::make_unique<runtime::Executable>(context, internals(bundle.spec()), stored);
+    held.insert(held.begin(), str("sm_", stored.plan->target.architecture));
+  }
+  const auto is_kin = [&](const runtime::StoredPlan& stored) { return stored.plan->target.has_code_for(card); };
+  if (llvm::any_of(internals(bundle), is_kin)) {
+    fail("the bundle's kernels need more shared memory than this ", context.card(), " has; build it with --arch sm_",
+         card.architecture);
   }
   fail("the bundle is for ", join(held), ", but this ", context.card(), " is sm_", card.architecture,
        "; build it with --arch sm_", card.architecture);
@@ -64,6 +79,24 @@ size_t Pipeline::workspace_bytes(const Dims& dims) const {
 
 void Pipeline::reserve(const Dims& dims) { state_->launcher.reserve(workspace_bytes(dims)); }
 void Pipeline::bind(const Tensors& weights) { state_->executable->bind(weights); }
+
+void Pipeline::bind(const std::map<std::string, DeviceWeight>& weights, Stream stream, const BindOptions& options) {
+  runtime::Executable& executable = *state_->executable;
+  const runtime::Context::Scope scope(executable.context());
+  std::vector<runtime::Location> locations;
+  for (TensorInfo info : spec().weights()) {
+    if (!weights.contains(info.name)) fail("missing tensor ", quote(info.name));
+    const DeviceWeight& weight = weights.at(info.name);
+    info.dtype = weight.dtype;
+    const std::array region{runtime::Region{"weight", info.name, std::bit_cast<uintptr_t>(weight.data), info.bytes(),
+                                            false, size_of(weight.dtype)}};
+    check_addresses(region);
+    if (options.checks_memory) check_memory(region, executable.context().device(), stream);
+    locations.push_back({weight.data, weight.dtype, info.shape.size() < 3 ? Layout::Contiguous : weight.layout});
+  }
+  executable.bind(locations, stream);
+  if (options.checks_range && !runtime::is_capturing(stream)) executable.check_overflows(stream);
+}
 
 void Pipeline::bind_checkpoint(const std::string& path, const std::string& prefix) {
   bind(load_all_weights(spec(), path, prefix));

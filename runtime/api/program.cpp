@@ -1,69 +1,78 @@
 #include "upfuse/program.h"
 
-#include "compiler/nvrtc.h"
-#include "compiler/plan/drawing.h"
-#include "ir/parallel.h"
+#include <set>
+
+#include "compiler/plan/printing.h"
+#include "compiler/toolchain/nvrtc.h"
 #include "ir/text.h"
 #include "runtime/api/internals.h"
-#include "runtime/cache/kernel_cache.h"
-#include "runtime/tuner.h"
+#include "runtime/tune/planning.h"
 
 namespace upfuse {
 namespace {
 
-std::vector<SourceFile> files_of(const compiler::Plan& plan, const char* extension,
-                                 const std::function<std::string(size_t step, const compiler::Kernel&)>& contents) {
-  std::vector<SourceFile> files;
+/// For each kernel that a run launches, the first step that does so.
+std::vector<size_t> first_launches(const compiler::Plan& plan) {
+  std::set<int> seen;
+  std::vector<size_t> steps;
   for (size_t i = 0; i < plan.steps.size(); ++i) {
-    if (const auto* kernel = std::get_if<compiler::Kernel>(&plan.steps[i].work)) {
-      files.push_back({str("step", i, "_", kernel->entry, extension), contents(i, *kernel)});
-    }
+    const compiler::Launch* launch = plan.steps[i].launch();
+    if (launch != nullptr && seen.insert(launch->kernel).second) steps.push_back(i);
   }
+  return steps;
+}
+
+std::vector<SourceFile> files_of(const compiler::Plan& plan, const char* extension, const Options& options,
+                                 const std::function<std::string(const std::string& source)>& contents) {
+  const std::vector<size_t> steps = first_launches(plan);
+  std::vector<SourceFile> files(steps.size());
+  runtime::Reporter(options).for_each("compiling", steps.size(), [&](size_t i) {
+    const compiler::Kernel& kernel = plan.kernels[plan.steps[steps[i]].launch()->kernel];
+    files[i] = {str("step", steps[i], "_", kernel.name, extension), contents(kernel.source)};
+  });
   return files;
 }
 
 }  // namespace
 
-Program::Program(const Spec& spec, const Options& options, const std::string& architecture)
-    : plan_(std::make_shared<const compiler::Plan>(
-          make_plan(internals(spec), compiler::Target::named(architecture), runtime::plan_options(options)))) {}
+Program::Program(const Spec& spec, const Options& options, const std::string& architecture) {
+  options_.watch = options.watch;
+  runtime::Reporter reporter(options);
+  plan_ = plan_untuned(compiler::Target::named(architecture), internals(spec), options, reporter).plan;
+}
 
-std::string Program::ir() const { return describe(plan_->graph); }
+std::string Program::ir() const { return describe(plan_->partition->graph); }
 std::string Program::plan() const { return describe(*plan_); }
 std::string Program::dot() const { return draw(*plan_); }
 
 std::string Program::explain() const {
-  compiler::Plan plan = *plan_;
-  parallel_for(std::ssize(plan.steps), 1, [&](int64_t begin, int64_t end) {
-    for (compiler::Step& step : std::span(plan.steps).subspan(begin, end - begin)) {
-      if (const auto* kernel = std::get_if<compiler::Kernel>(&step.work))
-        step.notes.insert(step.notes.begin(), runtime::registers_of(kernel->source, plan.target));
-    }
-  });
-  return describe(plan);
+  const std::vector<size_t> steps = first_launches(*plan_);
+  const std::vector<SourceFile> registers = files_of(
+      *plan_, "", options_, [&](const std::string& source) { return runtime::registers_of(source, plan_->target); });
+  std::vector<std::string> remarks(plan_->kernels.size());
+  for (size_t i = 0; i < steps.size(); ++i) remarks[plan_->steps[steps[i]].launch()->kernel] = registers[i].text;
+  return describe(*plan_, remarks);
 }
 
 std::vector<SourceFile> Program::sources() const {
-  std::vector<SourceFile> files =
-      files_of(*plan_, ".cu", [](size_t, const compiler::Kernel& kernel) { return kernel.source; });
+  std::vector<SourceFile> files = files_of(*plan_, ".cu", {}, [](const std::string& source) { return source; });
   // -arch would also ask for PTX of the plain architecture, which lacks wgmma.
   const std::string number = plan_->target.name().substr(3);
   for (SourceFile& file : files) {
-    file.text.insert(file.text.find('\n') + 1, str("// Compile with: nvcc -std=c++20 -gencode arch=compute_", number,
-                                                   ",code=sm_", number, " -c ", file.name, "\n"));
+    file.text.insert(file.text.find("\n\n") + 1, str("// Compile with: nvcc -std=c++20 -gencode arch=compute_", number,
+                                                     ",code=sm_", number, " -c ", file.name, "\n"));
   }
   return files;
 }
 
 std::vector<SourceFile> Program::ptx() const {
-  return files_of(*plan_, ".ptx", [&](size_t, const compiler::Kernel& kernel) {
-    return compile_kernel(kernel.source, plan_->target).ptx;
-  });
+  return files_of(*plan_, ".ptx", options_,
+                  [&](const std::string& source) { return compile_kernel(source, plan_->target).ptx; });
 }
 
 std::vector<SourceFile> Program::cubins() const {
-  const std::vector<runtime::Cubin> cubins = runtime::cubins_of(*plan_);
-  return files_of(*plan_, ".cubin", [&](size_t step, const compiler::Kernel&) { return *cubins[step]; });
+  return files_of(*plan_, ".cubin", options_,
+                  [&](const std::string& source) { return *runtime::cubin_of(source, plan_->target); });
 }
 
 std::vector<SourceFile> Program::headers() {

@@ -6,21 +6,16 @@
 #include "ir/spec/reader.h"
 #include "ir/text.h"
 #include "runtime/api/internals.h"
+#include "runtime/execute/geometry.h"
 #include "runtime/files/file_io.h"
 
 namespace upfuse {
 
 const ir::Spec& internals(const Spec& spec) { return *spec.spec_; }
 
-size_t index_of_dim(const ir::Spec& spec, const std::string& name) {
-  const auto found = std::find(spec.dim_names.begin(), spec.dim_names.end(), name);
-  if (found == spec.dim_names.end()) fail("the spec has no dim ", quote(name), suggestion(name, spec.dim_names));
-  return found - spec.dim_names.begin();
-}
-
 Ints ordered_dims(const ir::Spec& spec, const Dims& dims) {
   Ints sizes = spec.dim_hints;
-  for (const auto& [name, size] : dims) sizes[index_of_dim(spec, name)] = size;
+  for (const auto& [name, size] : dims) sizes[runtime::index_of_dim(spec, name)] = size;
   spec.check_dims(sizes);
   return sizes;
 }

@@ -1,6 +1,6 @@
 #include "runtime/bundle/bundle_file.h"
 
-#include "compiler/nvrtc.h"
+#include "compiler/toolchain/nvrtc.h"
 #include "ir/text.h"
 
 namespace upfuse::runtime {
@@ -10,7 +10,7 @@ std::string seal(std::string_view archive, int format) {
   return str(heading, compiler::hash_text(str(heading, archive)), "\n", archive);
 }
 
-std::string_view unseal(std::string_view bytes) {
+Unsealed unseal(std::string_view bytes) {
   auto [heading, rest] = llvm::StringRef(bytes).split('\n');
   int format = 0;
   if (!heading.consume_front(kBundleMark) || heading.getAsInteger(10, format) || format < 1)
@@ -20,7 +20,7 @@ std::string_view unseal(std::string_view bytes) {
          "; update upfuse, or build it again");
   const std::string_view archive = rest.split('\n').second;
   if (seal(archive, format) != bytes) fail("it is cut short or damaged: its checksum is wrong");
-  return archive;
+  return {format, archive};
 }
 
 }  // namespace upfuse::runtime

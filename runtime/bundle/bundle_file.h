@@ -8,11 +8,17 @@
 namespace upfuse::runtime {
 
 constexpr std::string_view kBundleMark = "upfuse bundle ";
-/// Goes up only when the three parts change. New fields need no new format.
-constexpr int kBundleFormat = 1;
+/// Goes up only when stored names change their meaning. New fields need no new format.
+constexpr int kBundleFormat = 2;
 
 std::string seal(std::string_view archive, int format = kBundleFormat);
-/// The archive. Throws an Error if the format is unknown or the checksum wrong.
-std::string_view unseal(std::string_view bytes);
+
+struct Unsealed {
+  int format;
+  std::string_view archive;
+};
+
+/// Throws an Error if the format is unknown or the checksum wrong.
+Unsealed unseal(std::string_view bytes);
 
 }  // namespace upfuse::runtime

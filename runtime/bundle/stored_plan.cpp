@@ -1,165 +1,53 @@
-// The fields of a plan that a bundle holds. Bundles outlive versions of upfuse, so a stored name keeps its meaning for
-// good, and a new field's default must do what was done without it.
-
 #include "runtime/bundle/stored_plan.h"
 
-#include "runtime/bundle/recipe.h"
-
 namespace upfuse::runtime {
+namespace {
 
 using namespace compiler;
-using namespace ir;
 
-void fields(Archive& io, DType& dtype) {
-  io.choice(dtype, {{DType::Float32, "float32"}, {DType::Float16, "float16"}, {DType::BFloat16, "bfloat16"}});
+bool buffer_fits(const ir::Spec& spec, const std::vector<ir::ValueId>& weights, const Plan& plan,
+                 const Buffer& buffer) {
+  const auto has_shape_of = [&](ir::ValueId id) { return hints(buffer.shape) == hints(spec.values[id].shape); };
+  const std::optional<BufferId> host = buffer.borrowed_output;
+  if (host)
+    return buffer.role == Buffer::Temporary && is_index(*host, plan.buffers.size()) &&
+           plan.buffers[*host].role == Buffer::Output;
+  switch (buffer.role) {
+    case Buffer::Input:
+      return is_index(buffer.index, spec.with_role(ir::Value::Input).size()) && buffer.dtype == spec.dtype &&
+             has_shape_of(buffer.index);
+    case Buffer::Output:
+      return is_index(buffer.index, spec.outputs.size()) && buffer.dtype == spec.dtype &&
+             has_shape_of(spec.outputs[buffer.index].value);
+    case Buffer::Weight: return is_index(buffer.index, weights.size()) && has_shape_of(weights[buffer.index]);
+    case Buffer::Temporary: return true;
+    case Buffer::Table:
+    case Buffer::Constant: break;
+  }
+  const int64_t bytes = buffer.bytes().hint();
+  return (buffer.role != Buffer::Table || bytes == 8 * std::ssize(buffer.contents)) && buffer.offset.hint() >= 0 &&
+         buffer.offset.hint() + bytes <= plan.constant_bytes;
 }
 
-void fields(Archive& io, Layout& layout) {
-  io.choice(layout, {{Layout::Contiguous, "contiguous"}, {Layout::ChannelsLast, "channels_last"}});
+bool argument_fits(const Step& step, const Argument& value) {
+  if (const auto* pointer = std::get_if<argument::Pointer>(&value)) return is_index(pointer->slot, step.buffers.size());
+  if (const auto* format = std::get_if<argument::Format>(&value)) return is_index(format->slot, step.buffers.size());
+  const auto* map = std::get_if<argument::TensorMap>(&value);
+  return map == nullptr ||
+         (is_index(map->slot, step.buffers.size()) && !map->sizes.empty() &&
+          llvm::is_splat(std::array{map->sizes.size(), map->strides.size(), map->box.size(), map->steps.size()}));
 }
 
-// The recipe for constants
-
-void fields(Archive& io, Argument& weight) {
-  std::string name = io.reads() ? "" : io.spec->values[weight.value].name;
-  io("name", name);
-  const auto found = llvm::find_if(io.spec->values, [&](const Value& value) { return value.name == name; });
-  io.require(found != io.spec->values.end() && found->role == Value::Weight);
-  weight = {static_cast<ValueId>(found - io.spec->values.begin()), true};
+bool step_fits(const Plan& plan, const Step& step) {
+  const auto is_buffer = [&](BufferId id) { return is_index(id, plan.buffers.size()); };
+  if (!llvm::all_of(step.buffers, is_buffer) || !llvm::all_of(step.writes, is_buffer)) return false;
+  const Launch* launch = step.launch();
+  if (launch == nullptr) return step.buffers.size() == 3 && std::get<CudnnCall>(step.work).shapes.size() == 3;
+  return is_index(launch->kernel, plan.kernels.size()) &&
+         llvm::all_of(launch->arguments, [&](const Argument& value) { return argument_fits(step, value); });
 }
 
-void fields(Archive& io, Constant& constant) { io("value", constant.value); }
-
-void fields(Archive& io, Pointwise& pointwise) {
-  std::string name(io.reads() ? "" : pointwise.function->name);
-  io("function", name);
-  io.require(llvm::any_of(functions(), [&](const Function& function) { return function.name == name; }));
-  pointwise.function = &function_named(name);
-}
-
-void fields(Archive& io, ConvAxis& axis) {
-  io("kernel", axis.kernel);
-  io("up", axis.up);
-  io("down", axis.down);
-  io("dilation", axis.dilation);
-  io("shift", axis.shift);
-  io("mix", axis.mix);
-}
-
-void fields(Archive& io, Convolution& conv) {
-  io("axes", conv.axes);
-  io("groups", conv.groups);
-  io("transposed", conv.transposed);
-}
-
-void fields(Archive& io, Reindex::Axis& axis) {
-  io("from", axis.from);
-  io("offset", axis.offset);
-  io("divisor", axis.divisor);
-  io("may_leave", axis.may_leave);
-  io("leaves_gaps", axis.leaves_gaps);
-}
-
-void fields(Archive& io, Boundary& boundary) {
-  io.choice(boundary,
-            {{Boundary::Constant, "constant"}, {Boundary::Reflect, "reflect"}, {Boundary::Replicate, "replicate"}});
-}
-
-void fields(Archive& io, Reindex& reindex) {
-  io("axes", reindex.axes);
-  io("boundary", reindex.boundary);
-  io("fill", reindex.fill);
-}
-
-void fields(Archive& io, Node& node) {
-  Node::Detail& detail = node.detail;
-  io.require(io.alternative<Argument>("weight", detail) || io.alternative<Constant>("constant", detail) ||
-             io.alternative<Pointwise>("pointwise", detail) || io.alternative<Convolution>("convolution", detail) ||
-             io.alternative<Reindex>("reindex", detail));
-  io("operands", node.operands);
-  io("shape", node.shape);
-}
-
-// Buffers
-
-void fields(Archive& io, Packing::Kind& kind) {
-  io.choice(kind, {{Packing::Cudnn, "cudnn"}, {Packing::Fma, "fma"}, {Packing::TensorCore, "tensor_core"}});
-}
-
-void fields(Archive& io, Packing& packing) {
-  io("kind", packing.kind);
-  io("channel_tiles", packing.channel_tiles);
-  io("tile_channels", packing.tile_channels);
-  io("lanes", packing.lanes);
-  io("channel_run", packing.channel_run);
-  io("mixes_groups", packing.mixes_groups);
-  io("chunks", packing.chunks);
-  io("chunk_units", packing.chunk_units);
-  io("taps", packing.taps);
-}
-
-void fields(Archive& io, Buffer& buffer) {
-  io.choice(buffer.role, {{Buffer::Input, "input"},
-                          {Buffer::Output, "output"},
-                          {Buffer::Constant, "constant"},
-                          {Buffer::Temporary, "temporary"}});
-  io("index", buffer.index);
-  io("node", buffer.node);
-  io("shape", buffer.shape);
-  io("dtype", buffer.dtype);
-  io("layout", buffer.layout);
-  io("packing", buffer.packing);
-  io("floats_per_element", buffer.floats_per_element);
-  io("offset", buffer.offset);
-  io("borrowed_output", buffer.borrowed_output);
-}
-
-// Steps
-
-void fields(Archive& io, Kernel& kernel) {
-  io("entry", kernel.entry);
-  io("blocks", kernel.blocks);
-  io("threads", kernel.threads);
-  io("shared_bytes", kernel.shared_bytes);
-  io("required_registers", kernel.required_registers);
-}
-
-void fields(Archive& io, CudnnCall& call) {
-  io("transposed", call.transposed);
-  io("stride", call.stride);
-  io("padding", call.padding);
-  io("dilation", call.dilation);
-  io("allows_tensor_cores", call.allows_tensor_cores);
-}
-
-void fields(Archive& io, Step& step) {
-  io.require(io.alternative<Kernel>("kernel", step.work) || io.alternative<CudnnCall>("cudnn", step.work));
-  io("buffers", step.buffers);
-  io("writes", step.writes);
-  io("ops", step.ops);
-  io("notes", step.notes);
-  io("multiplies", step.multiplies);
-}
-
-// The plan
-
-void fields(Archive& io, Target& target) {
-  io("architecture", target.architecture);
-  if (io.reads()) target = Target::typical(target.architecture);
-  io("multiprocessors", target.multiprocessors);
-  io("shared_bytes", target.shared_bytes);
-  io("memory_bytes_per_second", target.memory_bytes_per_second);
-}
-
-void fields(Archive& io, Constraint& constraint) {
-  io("slack", constraint.slack);
-  io("complaint", constraint.complaint);
-}
-
-void fields(Archive& io, Choice& choice) {
-  io("key", choice.key);
-  io("taken", choice.taken);
-}
+}  // namespace
 
 void fields(Archive& io, Cubin& cubin) {
   std::string bytes = cubin ? *cubin : "";
@@ -167,28 +55,32 @@ void fields(Archive& io, Cubin& cubin) {
   if (!bytes.empty()) cubin = std::make_shared<const std::string>(std::move(bytes));
 }
 
-void fields(Archive& io, Plan& plan) {
-  io("target", plan.target);
-  io("buffers", plan.buffers);
-  io("steps", plan.steps);
-  io("workspace_bytes", plan.workspace_bytes);
-  io("constraints", plan.constraints);
-  io("rewrites", plan.rewrites);
-  io("choices", plan.choices);
-}
-
 void fields(Archive& io, StoredPlan& stored) {
   Plan plan = io.reads() ? Plan{} : *stored.plan;
-  std::vector<Node> recipe = extract_recipe(plan);
+  plan.partition = nullptr;
+  for (Kernel& kernel : plan.kernels) kernel.source.clear();
   fields(io, plan);
-  io("recipe", recipe);
   io("cubins", stored.cubins);
   io("tuned_on", stored.tuned_on);
   io("description", stored.description);
-  if (!io.reads()) return;
-  adopt_recipe(plan, std::move(recipe));
-  check_fits(*io.spec, plan, stored.cubins);
   stored.plan = std::make_shared<const Plan>(std::move(plan));
+}
+
+void check_fits(const ir::Spec& spec, const CompiledPlan& stored) {
+  const Plan& plan = *stored.plan;
+  const std::vector<ir::ValueId> weights = spec.with_role(ir::Value::Weight);
+  for (size_t i = 0; i < plan.buffers.size(); ++i)
+    require_fit(buffer_fits(spec, weights, plan, plan.buffers[i]), "buffer", i);
+  require_fit(stored.cubins.size() == plan.kernels.size() && !llvm::is_contained(stored.cubins, nullptr), "kernel",
+              stored.cubins.size());
+  require_fit(!plan.steps.empty(), "step", 0);
+  for (size_t i = 0; i < plan.steps.size(); ++i) require_fit(step_fits(plan, plan.steps[i]), "step", i);
+  for (size_t i = 0; i < plan.binding.size(); ++i)
+    require_fit(plan.binding[i].launch() != nullptr && step_fits(plan, plan.binding[i]), "binding step", i);
+  if (!plan.overflows) return;
+  require_fit(is_index(*plan.overflows, plan.buffers.size()) &&
+                  plan.buffers[*plan.overflows].view().text() == View{{std::ssize(weights)}}.text(),
+              "buffer", *plan.overflows);
 }
 
 }  // namespace upfuse::runtime

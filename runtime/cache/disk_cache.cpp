@@ -8,11 +8,13 @@
 #include <llvm/Support/Path.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <mutex>
 
-#include "compiler/nvrtc.h"
+#include "compiler/toolchain/nvrtc.h"
 #include "ir/text.h"
+#include "runtime/files/write_file.h"
 #include "upfuse/environment.h"
 
 namespace upfuse {
@@ -76,6 +78,7 @@ void write_entry(const std::string& key, const std::string& contents) {
   llvm::SmallString<32> suffix;
   fs::createUniquePath(".%%%%%%%%%%%%.tmp", suffix, false);
   const std::string temporary = str(entry_path(key), suffix);
+  if (on_temporary_file != nullptr) on_temporary_file(temporary);
   int file = -1;
   check(fs::openFileForWrite(temporary, file, fs::CD_CreateNew, fs::OF_None, fs::owner_read | fs::owner_write));
   const auto tidy = llvm::make_scope_exit([&] { static_cast<void>(fs::remove(temporary)); });
@@ -86,7 +89,11 @@ void write_entry(const std::string& key, const std::string& contents) {
   out.clear_error();
   check(error);
   check(fs::rename(temporary, entry_path(key)));
-  llvm::pruneCache(directory, policy);
+  // Pruning looks at every entry, so it waits until this process has written a good share of the limit.
+  static std::atomic<uint64_t> written = 0;
+  const uint64_t share = policy.MaxSizeBytes / 64;
+  const uint64_t before = written.fetch_add(contents.size() + 1);
+  if (before == 0 || before / share != (before + contents.size() + 1) / share) llvm::pruneCache(directory, policy);
 }
 
 std::vector<std::string> entry_paths() {

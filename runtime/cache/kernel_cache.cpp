@@ -3,8 +3,7 @@
 #include <atomic>
 #include <mutex>
 
-#include "compiler/nvrtc.h"
-#include "ir/parallel.h"
+#include "compiler/toolchain/nvrtc.h"
 #include "runtime/cache/disk_cache.h"
 #include "upfuse/program.h"
 
@@ -50,14 +49,10 @@ std::string registers_of(const std::string& source, const compiler::Target& targ
   return kernel.registers();
 }
 
-std::vector<Cubin> cubins_of(const compiler::Plan& plan) {
-  std::vector<Cubin> cubins(plan.steps.size());
-  parallel_for(std::ssize(cubins), 1, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      if (const auto* kernel = std::get_if<compiler::Kernel>(&plan.steps[i].work))
-        cubins[i] = cubin_of(kernel->source, plan.target);
-    }
-  });
+std::vector<Cubin> cubins_of(const compiler::Plan& plan, Reporter& reporter) {
+  std::vector<Cubin> cubins(plan.kernels.size());
+  reporter.for_each("compiling", cubins.size(),
+                    [&](size_t i) { cubins[i] = cubin_of(plan.kernels[i].source, plan.target); });
   return cubins;
 }
 

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "compiler/plan/plan.h"
+#include "runtime/reporter.h"
 
 namespace upfuse::runtime {
 
@@ -14,7 +15,7 @@ Cubin cubin_of(const std::string& source, const compiler::Target& target);
 /// The registers and spills of a thread, in words. From disk, else from NVRTC.
 std::string registers_of(const std::string& source, const compiler::Target& target);
 
-/// One for each step, compiled side by side; null for cuDNN's steps.
-std::vector<Cubin> cubins_of(const compiler::Plan& plan);
+/// One for each kernel of the plan, compiled side by side.
+std::vector<Cubin> cubins_of(const compiler::Plan& plan, Reporter& reporter);
 
 }  // namespace upfuse::runtime

@@ -15,7 +15,7 @@ std::string error_text(const Driver& api, CUresult result) {
   return api.cuGetErrorString(result, &text) == CUDA_SUCCESS ? text : str("error ", static_cast<int>(result));
 }
 
-CUdeviceptr address_of(const char* memory) { return std::bit_cast<CUdeviceptr>(memory); }
+CUdeviceptr address_of(const void* memory) { return std::bit_cast<CUdeviceptr>(memory); }
 
 /// Retained for the life of the process, as the CUDA runtime does: making one takes a good part of a second.
 CUcontext primary_context(CUdevice device) {
@@ -112,36 +112,49 @@ Context::Scope::~Scope() {
   if (pushed_) driver().cuCtxPopCurrent(&popped);
 }
 
+Context::Aside::Aside(const Context& context) : scope_(context) { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+Context::Aside::~Aside() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+
 DeviceMemory::DeviceMemory(const Context& context, size_t bytes) : memory_(nullptr, Free{context}), size_(bytes) {
   if (bytes == 0) return;
-  const Context::Scope scope(context);
+  const Context::Aside aside(context);
   CUdeviceptr address = 0;
   check(driver().cuMemAlloc(&address, bytes), str("allocating ", bytes_text(static_cast<double>(bytes))).c_str());
   memory_.reset(std::bit_cast<char*>(address));
 }
 
 void DeviceMemory::Free::operator()(char* memory) const {
-  const Context::Scope scope(context);
+  const Context::Aside aside(context);
   driver().cuMemFree(address_of(memory));
 }
 
-void DeviceMemory::upload(const void* source) const {
+void DeviceMemory::upload(const void* source, size_t offset, size_t bytes) const {
   const Context::Scope scope(memory_.get_deleter().context);
   check(driver().cuCtxSynchronize(), "running");
-  if (size_ > 0) check(driver().cuMemcpyHtoD(address_of(data()), source, size_), "uploading");
+  if (bytes > 0) check(driver().cuMemcpyHtoD(address_of(data()) + offset, source, bytes), "uploading");
   // The copy may still be under way, and only the default stream would wait for it.
   check(driver().cuCtxSynchronize(), "uploading");
 }
 
 void DeviceMemory::download(void* target, size_t offset, size_t bytes) const {
-  const Context::Scope scope(memory_.get_deleter().context);
-  check(driver().cuCtxSynchronize(), "running");
-  if (bytes > 0) check(driver().cuMemcpyDtoH(target, address_of(data()) + offset, bytes), "downloading");
+  runtime::download(memory_.get_deleter().context, target, data() + offset, bytes);
 }
 
 void DeviceMemory::fill(unsigned char byte, CUstream stream) const {
   const Context::Scope scope(memory_.get_deleter().context);
   if (size_ > 0) check(driver().cuMemsetD8Async(address_of(data()), byte, size_, stream), "filling memory");
+}
+
+void download(const Context& context, void* target, const void* source, size_t bytes) {
+  const Context::Scope scope(context);
+  check(driver().cuCtxSynchronize(), "running");
+  if (bytes > 0) check(driver().cuMemcpyDtoH(target, address_of(source), bytes), "downloading");
+}
+
+bool is_capturing(CUstream stream) {
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  check(driver().cuStreamIsCapturing(stream, &capture), "asking about the stream");
+  return capture != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 Event::Event(const Context& context) : event_(nullptr, driver().cuEventDestroy) {

@@ -7,8 +7,8 @@
 #include <memory>
 #include <optional>
 
-#include "compiler/shared_library.h"
-#include "compiler/target.h"
+#include "compiler/toolchain/shared_library.h"
+#include "compiler/toolchain/target.h"
 
 namespace upfuse::runtime {
 
@@ -33,6 +33,7 @@ struct Driver {
   UPFUSE_IMPORT(cuMemGetInfo);
   UPFUSE_IMPORT(cuMemcpyHtoD);
   UPFUSE_IMPORT(cuMemcpyDtoH);
+  UPFUSE_IMPORT(cuMemcpyDtoHAsync);
   UPFUSE_IMPORT(cuMemsetD8Async);
   UPFUSE_IMPORT(cuPointerGetAttributes);
   UPFUSE_IMPORT(cuModuleLoadData);
@@ -40,7 +41,9 @@ struct Driver {
   UPFUSE_IMPORT(cuModuleGetFunction);
   UPFUSE_IMPORT(cuFuncGetAttribute);
   UPFUSE_IMPORT(cuFuncSetAttribute);
-  UPFUSE_IMPORT(cuLaunchKernel);
+  UPFUSE_IMPORT(cuLaunchKernelEx);
+  UPFUSE_IMPORT(cuTensorMapEncodeTiled);
+  UPFUSE_IMPORT(cuThreadExchangeStreamCaptureMode);
   UPFUSE_IMPORT(cuStreamCreate);
   UPFUSE_IMPORT(cuStreamDestroy);
   UPFUSE_IMPORT(cuStreamSynchronize);
@@ -91,6 +94,19 @@ class Context {
     bool pushed_ = false;
   };
 
+  /// The same, for work that is no part of any stream's, such as freeing. It leaves captures that are under way alone.
+  class Aside {
+   public:
+    explicit Aside(const Context& context);
+    Aside(const Aside&) = delete;
+    Aside& operator=(const Aside&) = delete;
+    ~Aside();
+
+   private:
+    Scope scope_;
+    CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  };
+
  private:
   [[nodiscard]] int attribute(CUdevice_attribute which) const;
 
@@ -105,7 +121,7 @@ class DeviceMemory {
   [[nodiscard]] char* data() const { return memory_.get(); }
   [[nodiscard]] size_t size() const { return size_; }
   /// Both wait for all work on the device.
-  void upload(const void* source) const;
+  void upload(const void* source, size_t offset, size_t bytes) const;
   void download(void* target, size_t offset, size_t bytes) const;
   void fill(unsigned char byte, CUstream stream) const;
 
@@ -118,6 +134,11 @@ class DeviceMemory {
   std::unique_ptr<char, Free> memory_;
   size_t size_;
 };
+
+/// Waits for all work on the context's device.
+void download(const Context& context, void* target, const void* source, size_t bytes);
+
+bool is_capturing(CUstream stream);
 
 /// For ordering streams, not for timing.
 class Event {

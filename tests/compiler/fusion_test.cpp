@@ -4,7 +4,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "compiler/plan/drawing.h"
+#include "compiler/passes/passes.h"
+#include "compiler/plan/printing.h"
 #include "ir/reference/reference.h"
 #include "ir/spec/reader.h"
 #include "ir/text.h"
@@ -29,16 +30,20 @@ ir::Spec around(const std::string& before, const std::string& after, int channel
 std::string kernels_of(const Plan& plan) {
   std::vector<std::string> kinds;
   for (const compiler::Step& step : plan.steps)
-    kinds.push_back(step.title().substr(0, step.title().find_first_of("_:")));
+    kinds.push_back(step.multiplies > 0 ? "conv" : step.schedule.substr(0, step.schedule.find(' ')));
   return join(kinds);
 }
 
 Plan plan_of(const ir::Spec& spec) { return plan_for(spec, "", {}); }
 
 Plan plan_reusing(const ir::Spec& spec, const std::string& way) {
-  compiler::PlanOptions options{compiler::Route::Fused};
-  options.picks[make_plan(spec, small_card(), options).choices.at(0).key] = way;
-  return make_plan(spec, small_card(), options);
+  const auto parts = std::make_shared<const compiler::Partition>(
+      compiler::partition(spec, compiler::optimise(spec, {}).graph, small_card(),
+                          [&](const auto&) { return way == "store" ? INFINITY : 0; }));
+  std::vector<compiler::Solution> solutions;
+  for (const compiler::KernelProblem* problem : problems_of(*parts))
+    solutions.push_back(solve_by_estimate(*problem, small_card(), {compiler::Route::Fused}));
+  return assemble(parts, solutions, small_card());
 }
 
 }  // namespace
@@ -87,7 +92,7 @@ TEST_SUITE("fusion") {
     CHECK(kernels_of(plan_of(around("", "group_norm: 4", 4))) == "conv, rows, conv");
     const Plan dear = plan_of(around("", "group_norm: 4", 512));
     CHECK(kernels_of(dear) == "conv, rows, map");
-    CHECK(dear.workspace_bytes.hint() * 10 < dear.bytes_of(dear.steps.back().writes));
+    CHECK(dear.workspace_bytes.hint() * 10 < dear.buffers[dear.steps.back().writes[0]].bytes().hint());
   }
 
   TEST_CASE("either way, the variance stays right under a large mean") {
@@ -101,6 +106,23 @@ TEST_SUITE("fusion") {
       const std::vector<float>& y = outputs.at("output").values;
       const double variance = std::inner_product(y.begin(), y.end(), y.begin(), 0.0) / static_cast<double>(y.size());
       CHECK_MESSAGE(std::abs(variance - 1) < 1e-3, way, ": ", variance);
+    }
+  }
+
+  TEST_CASE("a flat value and its statistics stem from the same rounded numbers") {
+    for (const char* norm : {"instance_norm", "group_norm: {num_groups: 32, affine: false}",
+                             "batch_norm: {training: true}, layer_norm: {dim: -1, affine: false}"}) {
+      ir::Spec spec = around("", norm, 4, 2);
+      spec.dtype = DType::BFloat16;
+      Tensors tensors = random_tensors(spec, ir::Value::Input, {}, 1);
+      tensors.merge(random_tensors(spec, ir::Value::Weight, {}, 1));
+      std::ranges::fill(tensors.at("x").values, 0);
+      // bfloat16 cannot hold it.
+      std::ranges::fill(tensors.at("up.bias").values, 1.003F);
+      for (const std::string way : {"store", "recompute"}) {
+        const std::vector<float> y = run_plan_on_host(spec, plan_reusing(spec, way), tensors).at("output").values;
+        CHECK_MESSAGE(std::max(std::ranges::max(y), -std::ranges::min(y)) < 1e-3, norm, ", ", way);
+      }
     }
   }
 
@@ -131,6 +153,31 @@ TEST_SUITE("fusion") {
       }
     }
     CHECK(check_trials(trials, run_plan_on_host) == std::ssize(trials));
+  }
+
+  TEST_CASE("pieces of a concatenation along the batch may be empty") {
+    const Trial trial{
+        "{dims: {a: 2, b: 3}, inputs: {x: [a, 4, 6], y: [b, 4, 6]}, ops: [cat: {inputs: [x, y], dim: 0}, tanh]}",
+        "",
+        0,
+        {{2, 3}, {0, 1}, {4, 0}}};
+    CHECK(check_trials({trial}, run_plan_on_host) == 1);
+  }
+
+  TEST_CASE("values that are read at several places are stored before their copies multiply") {
+    const auto source_bytes = [](int links) {
+      std::string ops;
+      for (int i = 0; i < links; ++i) {
+        ops += str("pad: {pad: [1, 1], mode: reflect, name: p", i, "}, slice: {dim: 2, end: -2, name: l", i,
+                   "}, slice: {input: p", i, ", dim: 2, start: 2}, add: l", i, ", ");
+      }
+      size_t longest = 0;
+      for (const compiler::Kernel& kernel :
+           plan_of(ir::read_spec(str("{inputs: {x: [2, 8, 64]}, ops: [", ops, "relu]}"), "test")).kernels)
+        longest = std::max(longest, kernel.source.size());
+      return longest;
+    };
+    CHECK(source_bytes(40) < 2 * source_bytes(4));
   }
 
   TEST_CASE("the plan says why a row is not reduced in the tile") {

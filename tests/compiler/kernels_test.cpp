@@ -1,11 +1,11 @@
 #include <doctest/doctest.h>
 
-#include "compiler/nvrtc.h"
 #include "ir/parallel.h"
 #include "ir/spec/reader.h"
 #include "ir/text.h"
+#include "runtime/cache/kernel_cache.h"
 #include "tests/host/plan_runner.h"
-#include "tests/support/files.h"
+#include "tests/support/checks.h"
 #include "tests/support/shared_suites.h"
 
 namespace upfuse::test {
@@ -21,8 +21,11 @@ void check_cases_on_host(const std::string& route) {
 std::string compile_spec(const std::string& path, const compiler::Target& target) {
   try {
     const compiler::Plan plan = plan_for(ir::read_spec(read_text(path), path), "", target);
-    for (const compiler::Step& step : plan.steps) {
-      if (compile_kernel(std::get<compiler::Kernel>(step.work).source, target).cubin.empty()) return "a cubin is empty";
+    for (const compiler::Kernel& kernel : plan.kernels) {
+      const std::string cubin = *runtime::cubin_of(kernel.source, target);
+      if (cubin.empty()) return "a cubin is empty";
+      // An instruction that the card lacks becomes a call into the driver.
+      if (contains(cubin, "__cuda_syscall")) return kernel.name + " makes a system call";
     }
     return "";
   } catch (const std::exception& error) {
@@ -30,8 +33,9 @@ std::string compile_spec(const std::string& path, const compiler::Target& target
   }
 }
 
-void check_specs_compile(const std::string& architecture) {
-  const std::vector<std::string> paths = spec_paths();
+void check_specs_compile(const std::string& architecture, const std::string& folder = "specs/") {
+  std::vector<std::string> paths = spec_paths();
+  std::erase_if(paths, [&](const std::string& path) { return !contains(path, folder); });
   REQUIRE(!paths.empty());
   std::vector<std::string> complaints(paths.size());
   parallel_for(std::ssize(paths), 1, [&](int64_t begin, int64_t end) {
@@ -63,6 +67,10 @@ TEST_SUITE("function_accuracy") {
 TEST_SUITE("specs_compile") {
   TEST_CASE("every spec compiles with NVRTC for sm_80") { check_specs_compile("sm_80"); }
   TEST_CASE("every spec compiles with NVRTC for sm_90") { check_specs_compile("sm_90"); }
+  TEST_CASE("the core specs compile for the other cards") {
+    for (const char* architecture : {"sm_86", "sm_89", "sm_100", "sm_120"})
+      check_specs_compile(architecture, "specs/core/");
+  }
 }
 
 }  // namespace upfuse::test

@@ -1,6 +1,7 @@
 #include <doctest/doctest.h>
 
 #include <algorithm>
+#include <set>
 
 #include "compiler/passes/passes.h"
 #include "ir/spec/reader.h"
@@ -29,7 +30,8 @@ std::string work_of(const ir::Spec& spec, const compiler::PassOptions& options =
   const ir::Graph graph = optimise(spec, options).graph;
   std::vector<std::string> titles;
   for (ir::NodeId id = 0; id < graph.size(); ++id) {
-    if (!graph[id].known_at_bind && !graph[id].operands.empty()) titles.push_back(title(graph[id]));
+    if (!graph[id].known_at_bind && !graph[id].operands.empty() && !graph[id].is("copy"))
+      titles.push_back(title(graph[id]));
   }
   return join(titles);
 }
@@ -63,6 +65,8 @@ std::vector<Rewrite> rewrites() {
       // Averages before affine ops.
       {"tanh, mul: channels, avg_pool: 2", "tanh, avg_pool, mul", "tanh, mul, avg_pool"},
       {"tanh, add: channels, sum: {dim: 2, keepdim: true}", "tanh, sum over [2], add", "tanh, add, sum over [2]"},
+      {"tanh, add: {other: channels, name: y}, mean: {dim: 2, keepdim: true}, sub: y",
+       "tanh, add, sum over [2], mul, sub", "", "dtype: bfloat16, "},
       {"add: channels, sum: {dim: 1, keepdim: true}", "add, sum over [1]"},
       {"add: channels, avg_pool: {kernel_size: 2, padding: 1}", "add, avg_pool"},
       {"mul: channels, max_pool: 2", "mul, max_pool"},
@@ -89,9 +93,7 @@ std::vector<Rewrite> rewrites() {
 
 std::string sources_of(const Plan& plan) {
   std::string text;
-  for (const compiler::Step& step : plan.steps) {
-    if (const auto* kernel = std::get_if<compiler::Kernel>(&step.work)) text += kernel->source;
-  }
+  for (const compiler::Kernel& kernel : plan.kernels) text += kernel.source;
   return text;
 }
 
@@ -162,6 +164,46 @@ TEST_SUITE("planning") {
     CHECK(count >= 5);
   }
 
+  TEST_CASE("equal layers are one problem and one kernel, wherever they stand and whatever their dims are called") {
+    const std::string layers =
+        join(std::vector<std::string>(12, "conv: {out_channels: 8, kernel_size: 3, padding: 1}, relu"));
+    const auto problems_of = [](const std::string& yaml) {
+      std::set<std::string> texts;
+      size_t asked = 0;
+      const Plan plan =
+          compiler::make_plan(ir::read_spec(yaml, "test"), {}, {{compiler::Route::Fused}}, [&](auto problems) {
+            std::vector<compiler::Solution> solutions;
+            for (const compiler::KernelProblem* problem : problems) {
+              texts.insert(describe(*problem));
+              solutions.push_back(solve_by_estimate(*problem, {}, {compiler::Route::Fused}));
+            }
+            asked += problems.size();
+            return solutions;
+          });
+      CHECK(asked == texts.size());
+      // One more packs the weights.
+      CHECK(plan.kernels.size() == asked + 1);
+      return texts;
+    };
+    const std::set<std::string> plain =
+        problems_of(str("{dims: {n: 40}, inputs: {x: [2, 8, n]}, ops: [", layers, "]}"));
+    // The first reads the spec's layout, and the last writes it.
+    CHECK(plain.size() == 3);
+    const std::set<std::string> other =
+        problems_of(str("{dims: {m: 5, length: 40}, inputs: {a: [m], b: [2, 8, length]}, outputs: [t, y], ops: [tanh: "
+                        "{name: t}, elu: {input: b}, ",
+                        layers, ", neg: {name: y}]}"));
+    CHECK(std::ranges::count_if(plain, [&](const std::string& text) { return other.contains(text); }) == 1);
+  }
+
+  TEST_CASE("a kernel is named for its ops, and starts with them") {
+    const Plan plan = plan_for(spec_of(str(kUp, "softmax: 1, add: columns, sigmoid")), "");
+    const compiler::Kernel& kernel = plan.kernels[plan.steps.at(0).launch()->kernel];
+    CHECK(kernel.name == "conv_transpose3_4to4_softmax_add_sigmoid");
+    CHECK(kernel.source.starts_with(
+        "// conv_transpose 3 stride 2, 4 -> 4 channels; softmax over channels; add; sigmoid\n"));
+  }
+
   TEST_CASE("temporaries that are never needed together share memory") {
     const auto chain = [](int length) {
       return join(std::vector<std::string>(length, "conv: {out_channels: 64, kernel_size: 1}"));
@@ -206,13 +248,13 @@ TEST_SUITE("planning") {
   TEST_CASE("a forced schedule is taken, or says why not") {
     const std::string ops = str(kUp, "relu");
     for (const std::string words : {"wgmma", "mma", "fma", "staged=0"}) {
-      check_contains(str(" ", plan_for(spec_of(ops), words).choices.at(0).taken, " "), str(" ", words, " "));
+      check_contains(str(" ", plan_for(spec_of(ops), words).steps.at(0).schedule, " "), str(" ", words, " "));
     }
     check_contains(error_of([&] { plan_for(spec_of(ops, "math: ieee, "), "mma"); }), "ieee forbids tensor cores");
     check_contains(error_of([&] { plan_for(spec_of(ops), "wgmma", compiler::Target::named("sm_80")); }), "sm_80");
     check_contains(error_of([&] { plan_for(spec_of(ops), "fastest"); }), "'fastest'");
     check_contains(error_of([&] {
-                     compiler::make_plan(spec_of(ops), {}, {compiler::Route::Cudnn, true, "mma"});
+                     compiler::make_plan(spec_of(ops), {}, {{compiler::Route::Cudnn, "mma"}});
                    }),
                    "needs the fused backend");
   }

@@ -30,8 +30,7 @@ void check_huge_output(const std::string& layout) {
   runtime::Testbed testbed(context, spec, tensors);
   for (const std::string route : {"wgmma", "mma", "fma"}) {
     if (route == "wgmma" && !context.target().has_wgmma()) continue;
-    runtime::Executable executable(context, spec,
-                                   std::make_shared<const compiler::Plan>(plan_for(spec, route, context.target())));
+    runtime::Executable executable(context, spec, compiled_plan(plan_for(spec, route, context.target())));
     executable.bind(tensors);
     testbed.run(executable);
     const Verification result = compare(spec, testbed.samples_of_outputs(samples), expected);
@@ -58,6 +57,22 @@ TEST_SUITE("gpu_function_accuracy") {
 }
 
 TEST_SUITE("gpu_huge_output") {
+  TEST_CASE("kernels that were made for small dims serve more than 2^31 elements") {
+    const Spec spec = Spec::from_string(
+        "{dtype: float16, dims: {n: 2}, inputs: {x: [n, 1, 8], y: [1, 8192, 8]}, ops: [add: y, tanh]}");
+    const Dims dims{{"n", 70000}};
+    const Tensors tensors = random_data(spec, 0, dims);
+    const runtime::Context context(-1);
+    runtime::Executable executable(context, internals(spec),
+                                   compiled_plan(plan_for(internals(spec), "", context.target())));
+    executable.bind(tensors);
+    runtime::Testbed testbed(context, internals(spec), tensors);
+    testbed.run(executable);
+    Tensors last = tensors;
+    last.at("x") = ir::take_samples(tensors.at("x"), {69999});
+    CHECK(spec.verify(last, testbed.samples_of_outputs({69999})).passed());
+  }
+
   TEST_CASE("a contiguous output of more than 2^31 elements") { check_huge_output("contiguous"); }
   TEST_CASE("a channels_last output of more than 2^31 elements") { check_huge_output("channels_last"); }
 }

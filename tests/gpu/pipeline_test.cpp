@@ -59,6 +59,37 @@ TEST_SUITE("gpu_pipeline") {
     }
   }
 
+  TEST_CASE("weights are bound from device memory, in any dtype and layout, also in a capture") {
+    const Spec spec = Spec::from_string(std::string(kUpsample) + "  - batch_norm\n");
+    const OwnStream stream;
+    for (const Backend backend : kRoutes) {
+      Pipeline pipeline(spec, {.backend = backend});
+      for (const DType dtype : {DType::Float32, DType::Float16, DType::BFloat16}) {
+        Tensors tensors = random_data(spec, static_cast<int>(dtype));
+        std::vector<DeviceTensor> memory;
+        std::map<std::string, DeviceWeight> weights;
+        for (const TensorInfo& info : spec.weights()) {
+          memory.emplace_back(TensorInfo{info.name, info.shape, dtype, Layout::ChannelsLast}, tensors.at(info.name));
+          weights[info.name] = {memory.back().data(), dtype, Layout::ChannelsLast};
+          tensors[info.name] = memory.back().download();
+        }
+        const auto bind = [&] { pipeline.bind(weights, stream.get()); };
+        dtype == DType::Float16 ? stream.capture_and_replay(bind, [] {}) : bind();
+        CHECK(spec.verify(tensors, pipeline.run(tensors)).passed());
+      }
+    }
+  }
+
+  TEST_CASE("a weight that float16 cannot hold is named, and unbinds the pipeline") {
+    const Spec spec = Spec::from_string(std::string("dtype: float16") + kUpsample);
+    Pipeline pipeline(spec);
+    Tensors tensors = random_data(spec);
+    pipeline.bind(tensors);
+    tensors.at("up.weight").values[100] = 1e5;
+    check_contains(error_of([&] { pipeline.bind(tensors); }), "weight 'up.weight' has a value that is too large");
+    check_contains(error_of([&] { static_cast<void>(pipeline.run(tensors)); }), "must be bound");
+  }
+
   TEST_CASE("binding again replaces the weights, unless one is missing") {
     const Spec spec = Spec::from_string(kUpsample);
     Pipeline pipeline(spec, {.backend = Backend::Fused});
@@ -170,7 +201,7 @@ TEST_SUITE("gpu_cli") {
                                            "--backend",
                                            "fused",
                                            "--verify"};
-    for (const std::string count : {"1", "0"}) {
+    for (const std::string count : {"2", "0"}) {
       const Outcome outcome = execute(command, {"UPFUSE_CACHE_DIR=" + folder.path("cache")});
       CHECK_MESSAGE(outcome.status == 0, outcome.errors);
       check_contains(outcome.output, "verified");

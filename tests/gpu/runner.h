@@ -4,20 +4,24 @@
 #include <mutex>
 
 #include "runtime/cache/kernel_cache.h"
-#include "runtime/testbed.h"
+#include "runtime/execute/testbed.h"
 #include "tests/support/trials.h"
 
 namespace upfuse::test {
 
+inline runtime::CompiledPlan compiled_plan(const compiler::Plan& plan) {
+  runtime::Reporter reporter;
+  return {std::make_shared<const compiler::Plan>(plan), cubins_of(plan, reporter)};
+}
+
 /// Outputs and workspace start as NaN. Runs twice, and throws unless both results have the same bits.
 inline Tensors run_plan_on_gpu(const ir::Spec& spec, const compiler::Plan& plan, const Tensors& tensors) {
-  const auto shared = std::make_shared<const compiler::Plan>(plan);
-  runtime::cubins_of(plan);
+  const runtime::CompiledPlan compiled = compiled_plan(plan);
   // One at a time: waiting for the device would break another thread's graph capture.
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   const runtime::Context context(-1);
-  runtime::Executable executable(context, spec, shared);
+  runtime::Executable executable(context, spec, compiled);
   executable.bind(tensors);
   runtime::Testbed testbed(context, spec, tensors);
   testbed.run(executable);

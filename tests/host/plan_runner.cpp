@@ -4,12 +4,14 @@
 #include <llvm/Support/FileSystem.h>
 
 #include <bit>
+#include <cstring>
 #include <mutex>
 
-#include "compiler/nvrtc.h"
+#include "compiler/toolchain/nvrtc.h"
 #include "ir/reference/operations.h"
 #include "ir/storage.h"
 #include "ir/text.h"
+#include "runtime/execute/geometry.h"
 #include "tests/host/launch.h"
 #include "tests/support/files.h"
 
@@ -39,7 +41,8 @@ Entry compile_for_host(const compiler::Kernel& kernel) {
   const std::string library = kernel_folder().path(name + ".so");
   if (!llvm::sys::fs::exists(library)) {
     const std::string source = kernel_folder().write(
-        name + ".cpp", str(kernel.source, "extern \"C\" void enter(const Kernel* k) { ", kernel.entry, "(*k); }\n"));
+        name + ".cpp",
+        str(kernel.source, "extern \"C\" void enter(const void* k) { call_with(", kernel.name, ", k); }\n"));
     const std::string partial = str(library, ".", std::bit_cast<uintptr_t>(&kernel));
     const Outcome outcome = execute({UPFUSE_HOST_COMPILER, "-std=c++20", "-Og", "-w", "-fPIC", "-shared", "-nostdlib",
                                      "-fno-exceptions", "-fno-strict-aliasing", source, "-o", partial});
@@ -53,23 +56,35 @@ Entry compile_for_host(const compiler::Kernel& kernel) {
 
 class HostRun {
  public:
-  HostRun(const ir::Spec& spec, const compiler::Plan& plan, const Tensors& tensors)
-      : spec_(spec), plan_(plan), dims_(spec.dims_of(tensors)), workspace_(plan.workspace_bytes.at(dims_), '\xff') {
-    for (const Buffer& buffer : plan.buffers) {
+  HostRun(const ir::Spec& spec, const compiler::Plan& plan, const Tensors& tensors, const WeightFormat& format)
+      : spec_(spec),
+        plan_(plan),
+        dims_(spec.dims_of(tensors)),
+        workspace_(plan.workspace_bytes.at(dims_), '\xff'),
+        buffers_(plan.buffers) {
+    const std::vector<ir::ValueId> weights = spec.with_role(ir::Value::Weight);
+    for (Buffer& buffer : buffers_) {
+      if (buffer.role == Buffer::Weight) std::tie(buffer.dtype, buffer.layout) = format;
       std::vector<char>& bytes =
           memory_.emplace_back(buffer.role == Buffer::Temporary ? 0 : buffer.bytes().at(dims_), '\xff');
-      if (buffer.role == Buffer::Constant) bytes = bind_constant(spec, plan, buffer, tensors);
-      if (buffer.role == Buffer::Input) encode(tensors.at(spec.values[buffer.index].name), info(buffer), bytes.data());
+      if (buffer.role == Buffer::Table) std::memcpy(bytes.data(), buffer.contents.data(), bytes.size());
+      if (buffer.role != Buffer::Input && buffer.role != Buffer::Weight) continue;
+      const ir::ValueId value = buffer.role == Buffer::Input ? buffer.index : weights[buffer.index];
+      encode(tensors.at(spec.values[value].name), info(buffer), bytes.data());
     }
   }
 
   Tensors run() {
-    for (const compiler::Step& step : plan_.steps) {
-      std::visit([&](const auto& work) { run_step(step, work); }, step.work);
+    bind();
+    const runtime::Geometry geometry = runtime::geometry_of(spec_, plan_, dims_);
+    for (size_t i = 0; i < plan_.steps.size(); ++i) {
+      if (geometry.steps[i].blocks > 0)
+        std::visit([&](const auto& work) { run_step(plan_.steps[i], work); }, plan_.steps[i].work);
     }
     Tensors outputs;
-    for (BufferId id = 0; id < std::ssize(plan_.buffers); ++id) {
-      if (plan_.buffers[id].role == Buffer::Output) outputs[spec_.outputs[plan_.buffers[id].index].name] = read(id);
+    for (BufferId id = 0; id < std::ssize(buffers_); ++id) {
+      if (buffers_[id].role == Buffer::Output)
+        outputs[spec_.outputs[buffers_[id].index].name] = decode(address(id), info(buffers_[id]));
     }
     return outputs;
   }
@@ -80,30 +95,45 @@ class HostRun {
   }
 
   char* address(BufferId id) {
-    const Buffer& buffer = plan_.buffers[id];
+    const Buffer& buffer = buffers_[id];
     if (buffer.role != Buffer::Temporary) return memory_[id].data();
     return buffer.borrowed_output ? address(*buffer.borrowed_output) : workspace_.data() + buffer.offset.at(dims_);
   }
 
-  Tensor read(BufferId id) { return decode(address(id), info(plan_.buffers[id])); }
+  void bind() {
+    if (!plan_.overflows) return;
+    std::vector<char>& flags = memory_[*plan_.overflows];
+    std::fill(flags.begin(), flags.end(), 0);
+    for (const compiler::Step& step : plan_.binding) run_step(step, *step.launch());
+    if (const auto flag = std::find(flags.begin(), flags.end(), 1); flag != flags.end())
+      refuse_overflow(spec_.infos(ir::Value::Weight, {})[(flag - flags.begin()) / 4].name, spec_.dtype);
+  }
 
-  void run_step(const compiler::Step& step, const compiler::Kernel& kernel) {
-    HostLaunch launch{kernel.blocks.at(dims_), kernel.threads, kernel.shared_bytes, {}};
-    Ints arguments;
+  void run_step(const compiler::Step& step, const compiler::Launch& work) {
+    HostLaunch launch{work.blocks.at(dims_), work.threads, work.shared_bytes, {}};
     for (const BufferId id : step.buffers) {
-      arguments.push_back(std::bit_cast<int64_t>(address(id)));
-      launch.regions.push_back({{address(id), static_cast<size_t>(plan_.buffers[id].bytes().at(dims_))},
+      launch.regions.push_back({{address(id), static_cast<size_t>(buffers_[id].bytes().at(dims_))},
                                 std::count(step.writes.begin(), step.writes.end(), id) > 0});
     }
-    arguments.insert(arguments.end(), dims_.begin(), dims_.end());
-    const Entry entry = compile_for_host(kernel);
-    launch_on_host(launch, [&] { entry(arguments.data()); });
+    runtime::KernelArguments::Block arguments;
+    runtime::KernelArguments(step, dims_)
+        .fill(
+            arguments,
+            [&](BufferId id) {
+              return runtime::Location{address(id), buffers_[id].dtype, buffers_[id].layout};
+            },
+            nullptr);
+    const Entry entry = compile_for_host(plan_.kernels[work.kernel]);
+    launch_on_host(launch, [&] { entry(&arguments); });
   }
 
   void run_step(const compiler::Step& step, const compiler::CudnnCall& call) {
-    const Tensor x = read(step.buffers[0]);
-    const Tensor weights = read(step.buffers[1]);
-    const TensorInfo y = info(plan_.buffers[step.buffers[2]]);
+    const auto info_of = [&](size_t slot) {
+      return TensorInfo{"", evaluate(call.shapes[slot], dims_), call.dtype, call.layout};
+    };
+    const Tensor x = decode(address(step.buffers[0]), info_of(0));
+    const Tensor weights = decode(address(step.buffers[1]), info_of(1));
+    const TensorInfo y = info_of(2);
     const Ints kernel(weights.shape.begin() + 2, weights.shape.end());
     // cuDNN knows only the forward convolution's formula for the sizes.
     const Ints& large = call.transposed ? y.shape : x.shape;
@@ -122,13 +152,19 @@ class HostRun {
   const compiler::Plan& plan_;
   Ints dims_;
   std::vector<char> workspace_;
+  std::vector<Buffer> buffers_;
   std::vector<std::vector<char>> memory_;
 };
 
 }  // namespace
 
 Tensors run_plan_on_host(const ir::Spec& spec, const compiler::Plan& plan, const Tensors& tensors) {
-  return HostRun(spec, plan, tensors).run();
+  return run_with_weights_as({DType::Float32, Layout::Contiguous}, spec, plan, tensors);
+}
+
+Tensors run_with_weights_as(const WeightFormat& format, const ir::Spec& spec, const compiler::Plan& plan,
+                            const Tensors& tensors) {
+  return HostRun(spec, plan, tensors, format).run();
 }
 
 }  // namespace upfuse::test

@@ -8,4 +8,10 @@ namespace upfuse::test {
 /// and the CPU reference's convolution stands in for cuDNN. Outputs and workspace start as NaN.
 Tensors run_plan_on_host(const ir::Spec& spec, const compiler::Plan& plan, const Tensors& tensors);
 
+using WeightFormat = std::pair<DType, Layout>;
+
+/// The same, with the weights given as from device memory.
+Tensors run_with_weights_as(const WeightFormat& format, const ir::Spec& spec, const compiler::Plan& plan,
+                            const Tensors& tensors);
+
 }  // namespace upfuse::test

@@ -17,6 +17,11 @@ extern "C" float fabsf(float), fminf(float, float), fmaxf(float, float), fmaf(fl
     sqrtf(float), expf(float), exp2f(float), expm1f(float), logf(float), log1pf(float), tanhf(float), erff(float),
     sinf(float), cosf(float);
 
+template <class Arguments>
+void call_with(void (*kernel)(Arguments), const void* arguments) {
+  kernel(*static_cast<const Arguments*>(arguments));
+}
+
 namespace upfuse {
 
 template <class T>
@@ -116,6 +121,9 @@ void warp_multiply(float* d, Words<16> a, u32 b0, u32 b1) {
   const u32 own[] = {a.word[0], a.word[1], a.word[2], a.word[3], b0, b1};
   host_warp_multiply(kOperand<T>, d, host_exchange(own, 6));
 }
+
+template <class Operand, int Columns>
+struct WarpgroupMultiply;
 
 inline void warpgroup_fence() {}
 inline void warpgroup_commit() { host_commit(); }

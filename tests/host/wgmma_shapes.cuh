@@ -2,7 +2,7 @@
 
 // Stands in for the generated header of this name.
 
-#include "multipliers.cuh"
+#include "primitives.cuh"
 
 namespace upfuse {
 

@@ -75,7 +75,7 @@ TEST_SUITE("graph") {
         {ir::Reduce{ir::Reducer::Sum, {1}}, {x}, {2, 3}},
         {ir::Reduce{ir::Reducer::Sum, {2}}, {x}, {2, 3}},
         {ir::Concat{1}, {x, x}, {2, 5}},
-        {ir::Reindex{{{0}, {1, 1}}}, {x}, {2, 3}},
+        {ir::Reindex{{{0}}}, {x}, {2, 3}},
     };
     for (const ir::Node& node : malformed) {
       INFO(describe(node));

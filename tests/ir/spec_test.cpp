@@ -4,7 +4,7 @@
 #include <locale>
 #include <numeric>
 
-#include "compiler/nvrtc.h"
+#include "compiler/toolchain/nvrtc.h"
 #include "ir/text.h"
 #include "tests/support/checks.h"
 #include "upfuse/upfuse.h"

@@ -1,4 +1,4 @@
-// Two cards of sm_90. FAKE_CUDA_VERSION and FAKE_CUDNN_VERSION set the versions that it reports.
+// Two cards of sm_90. FAKE_ARCHITECTURE, FAKE_CUDA_VERSION and FAKE_CUDNN_VERSION change what it reports.
 
 #include "tests/programs/fake_gpu.h"
 
@@ -14,6 +14,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <utility>
 
 namespace {
 
@@ -36,6 +37,7 @@ thread_local std::array<CUcontext, 8> contexts{};
 thread_local size_t depth = 0;
 thread_local CUstream cudnn_stream = nullptr;
 thread_local bool capturing = false;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 int current_device() { return static_cast<int>(std::bit_cast<uintptr_t>(contexts[depth])) - 1; }
 
@@ -89,7 +91,8 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice) {
 }
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice) {
   switch (which) {
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return give(value, 9);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return give(value, version("FAKE_ARCHITECTURE", 90) / 10);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return give(value, version("FAKE_ARCHITECTURE", 90) % 10);
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return give(value, 114);
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return give(value, 232448);
     default: return give(value, 0);
@@ -116,7 +119,7 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   return give(&gpu.blocks[*address], Block{bytes, current_device()});
 }
 CUresult cuMemFree(CUdeviceptr address) {
-  record("free");
+  record(capturing && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED ? "spoil the capture" : "free");
   const std::lock_guard lock(gpu.mutex);
   gpu.free_bytes += static_cast<int64_t>(gpu.blocks.extract(address).mapped().bytes);
   std::free(std::bit_cast<void*>(address));
@@ -130,6 +133,10 @@ CUresult cuMemcpyHtoD(CUdeviceptr target, const void* source, size_t bytes) {
 CUresult cuMemcpyDtoH(void* target, CUdeviceptr source, size_t bytes) {
   std::memcpy(target, std::bit_cast<void*>(source), bytes);
   return record("download");
+}
+CUresult cuMemcpyDtoHAsync(void* target, CUdeviceptr source, size_t bytes, CUstream stream) {
+  std::memcpy(target, std::bit_cast<void*>(source), bytes);
+  return record("download", stream);
 }
 CUresult cuMemsetD8Async(CUdeviceptr target, unsigned char byte, size_t bytes, CUstream stream) {
   std::memset(std::bit_cast<void*>(target), byte, std::min(bytes, kMostFilled));
@@ -156,10 +163,14 @@ CUresult cuModuleUnload(CUmodule) { return record("unload"), destroy(); }
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char*) { return give(function, nullptr); }
 CUresult cuFuncGetAttribute(int* registers, CUfunction_attribute, CUfunction) { return give(registers, 255); }
 CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute, int) { return CUDA_SUCCESS; }
-CUresult cuLaunchKernel(CUfunction, unsigned blocks, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
-                        CUstream stream, void**, void**) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction, void**, void**) {
   ++gpu.launches;
-  return blocks == 0 ? CUDA_ERROR_INVALID_VALUE : record("launch", stream);
+  return config->gridDimX == 0 ? CUDA_ERROR_INVALID_VALUE : record("launch", config->hStream);
+}
+CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType, cuuint32_t, void*, const cuuint64_t*,
+                                const cuuint64_t*, const cuuint32_t*, const cuuint32_t*, CUtensorMapInterleave,
+                                CUtensorMapSwizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
+  return give(map, CUtensorMap{});
 }
 
 CUresult cuStreamCreate(CUstream* stream, unsigned) { return create(stream); }
@@ -169,6 +180,9 @@ CUresult cuStreamGetId(CUstream stream, unsigned long long* id) { return give(id
 CUresult cuStreamWaitEvent(CUstream stream, CUevent, unsigned) { return record("wait", stream); }
 CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus* status) {
   return give(status, capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
+}
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  return give(mode, std::exchange(capture_mode, *mode));
 }
 CUresult cuStreamBeginCapture(CUstream, CUstreamCaptureMode) { return give(&capturing, true); }
 CUresult cuStreamEndCapture(CUstream, CUgraph* graph) { return give(&capturing, false), create(graph); }

@@ -1,12 +1,13 @@
 #include <random>
 
-#include "compiler/nvrtc.h"
-#include "ir/reference/reference.h"
+#include "compiler/plan/printing.h"
+#include "compiler/toolchain/nvrtc.h"
 #include "ir/spec/reader.h"
+#include "ir/storage.h"
 #include "runtime/api/internals.h"
 #include "runtime/bundle/bundle_file.h"
 #include "runtime/bundle/stored_plan.h"
-#include "runtime/geometry.h"
+#include "runtime/execute/geometry.h"
 #include "tests/support/served.h"
 #include "tests/support/stand_in.h"
 #include "tests/support/trials.h"
@@ -18,61 +19,97 @@ using compiler::Buffer;
 using compiler::Plan;
 using runtime::Archive;
 
-Plan stored_and_loaded(const ir::Spec& spec, const Plan& plan) {
-  runtime::StoredPlan stored{std::make_shared<const Plan>(plan),
-                             {plan.steps.size(), std::make_shared<const std::string>("cubin")}};
+template <class T>
+T stored_and_loaded(T value, const Ints& dim_hints) {
   Archive writer;
-  writer.spec = &spec;
-  writer("plan", stored);
+  writer("value", value);
   Archive reader(writer.bytes());
-  reader.spec = &spec;
-  runtime::StoredPlan loaded;
-  reader("plan", loaded);
+  reader.dim_hints = dim_hints;
+  T loaded;
+  reader("value", loaded);
   reader.require_all_read();
-  return *loaded.plan;
+  return loaded;
 }
 
-// These two name every member, so that a new one does not compile until it is here, and then fails until it is stored.
-std::string all_of(const compiler::Kernel& kernel) {
-  const auto& [entry, source, blocks, threads, shared_bytes, required_registers] = kernel;
-  return str(entry, " ", blocks, " ", threads, " ", shared_bytes, " ", required_registers);
+// These name every member, so that a new one does not compile until it is here, and then fails until it is stored.
+std::string all_of(const compiler::argument::Pointer& pointer) { return str("pointer ", pointer.slot); }
+std::string all_of(const compiler::argument::Format& format) { return str("format ", format.slot); }
+std::string all_of(const compiler::argument::Number& number) { return str("number ", number.value); }
+
+std::string all_of(const compiler::argument::TensorMap& map) {
+  const auto& [slot, dtype, offset, sizes, strides, box, steps, swizzle_bytes] = map;
+  return str("map ", slot, name_of(dtype), offset, bracketed(sizes), bracketed(strides), bracketed(box),
+             bracketed(steps), swizzle_bytes);
 }
 
-std::string all_of(const compiler::CudnnCall& call) {
-  const auto& [transposed, stride, padding, dilation, allows_tensor_cores] = call;
-  return str(transposed, bracketed(stride), bracketed(padding), bracketed(dilation), allows_tensor_cores);
-}
-
-/// All that running the plan depends on, but for its constants.
-std::string behaviour_of(Plan plan) {
-  for (Buffer& buffer : plan.buffers) buffer.node = 0;
-  std::string text = str(describe(plan), plan.workspace_bytes);
-  for (const compiler::Step& step : plan.steps)
-    text += str("\n", bracketed(step.buffers), std::visit([](const auto& work) { return all_of(work); }, step.work));
-  for (const Constraint& constraint : plan.constraints) text += str("\n", constraint.slack, constraint.complaint);
-  for (const compiler::Choice& choice : plan.choices) text += str("\n", choice.key, choice.taken);
+std::string all_of(const compiler::Launch& launch) {
+  const auto& [kernel, blocks, threads, shared_bytes, registers, cluster, starts_early, narrow_count, arguments] =
+      launch;
+  std::string text =
+      bracketed(Shape{kernel, blocks, threads, shared_bytes, registers, cluster, starts_early ? 1 : 0, narrow_count});
+  for (const compiler::Argument& argument : arguments)
+    text += std::visit([](const auto& kind) { return all_of(kind); }, argument);
   return text;
 }
 
-std::string constants_of(const ir::Spec& spec, const Plan& plan, const Tensors& weights) {
-  std::string bytes;
-  for (const Buffer& buffer : plan.buffers) {
-    if (buffer.role != Buffer::Constant) continue;
-    const std::vector<char> image = bind_constant(spec, plan, buffer, weights);
-    bytes.append(image.data(), image.size());
-  }
-  return bytes;
+std::string all_of(const compiler::CudnnCall& call) {
+  const auto& [transposed, stride, padding, dilation, allows_tensor_cores, shapes, dtype, layout] = call;
+  std::string text = str(transposed, bracketed(stride), bracketed(padding), bracketed(dilation), allows_tensor_cores,
+                         name_of(dtype), name_of(layout));
+  for (const Shape& shape : shapes) text += bracketed(shape);
+  return text;
 }
 
-void check_round_trip(const std::string& yaml, const std::string& route, const compiler::Target& target) {
-  INFO(yaml, " by '", route, "'");
+std::string all_of(const Buffer& buffer) {
+  const auto& [role, shape, dtype, layout, state_floats, index, contents, offset, borrowed_output] = buffer;
+  return str(bracketed(shape), name_of(dtype), name_of(layout), bracketed(contents),
+             bracketed(Shape{role, state_floats, index, offset, borrowed_output.value_or(-1)}));
+}
+
+/// All that binding and running the plan depend on.
+std::string behaviour_of(const Plan& plan) {
+  std::string text = bracketed(Shape{plan.workspace_bytes, plan.constant_bytes, plan.overflows.value_or(-1)});
+  for (const Buffer& buffer : plan.buffers) text += "\n" + all_of(buffer);
+  for (const compiler::Kernel& kernel : plan.kernels) text += "\n" + kernel.name + kernel.source;
+  for (const compiler::Step& step : llvm::concat<const compiler::Step>(plan.binding, plan.steps)) {
+    text += str("\n", bracketed(step.buffers), bracketed(step.writes), bracketed(step.shape),
+                std::visit([](const auto& work) { return all_of(work); }, step.work));
+  }
+  for (const Constraint& constraint : plan.constraints) text += str("\n", constraint.slack, constraint.complaint);
+  return text;
+}
+
+/// As in a bundle, and with each solution as in the cache.
+void check_round_trip(const std::string& yaml, compiler::Route route, const compiler::Target& target) {
+  INFO(yaml);
   const ir::Spec spec = ir::read_spec(yaml, "spec");
-  const Plan plan = plan_for(spec, route, target);
-  const Plan loaded = stored_and_loaded(spec, plan);
-  CHECK(behaviour_of(loaded) == behaviour_of(plan));
-  const Tensors weights = random_tensors(spec, ir::Value::Weight, {}, 0);
-  const bool same_constants = constants_of(spec, loaded, weights) == constants_of(spec, plan, weights);
-  CHECK_MESSAGE(same_constants, "runtime/bundle/stored_plan.cpp lacks a field that binding reads");
+  const Plan plan = compiler::make_plan(spec, target, {{route}});
+  const Plan cached = compiler::make_plan(spec, target, {{route}}, [&](auto problems) {
+    std::vector<compiler::Solution> solutions;
+    for (const compiler::KernelProblem* problem : problems) {
+      solutions.push_back(std::make_shared<const compiler::KernelCode>(
+          stored_and_loaded(*solve_by_estimate(*problem, target, {route}), problem->dim_hints)));
+    }
+    return solutions;
+  });
+  CHECK(describe(cached) == describe(plan));
+  CHECK(behaviour_of(stored_and_loaded(cached, spec.dim_hints)) == behaviour_of(plan));
+}
+
+/// What a plan of the first format does, as its hashes were taken.
+std::string first_behaviour_of(const Bundle& bundle, const Tensors& weights) {
+  const runtime::StoredPlan& stored = internals(bundle).at(0);
+  const runtime::Geometry geometry = runtime::geometry_of(internals(bundle.spec()), *stored.plan, {3, 37});
+  const std::vector<char> image = stored.pack_on_host(weights);
+  std::string constants;
+  Ints offsets = geometry.offsets;
+  for (size_t id = 0; id < offsets.size(); ++id) {
+    const Buffer& buffer = stored.plan->buffers[id];
+    if (buffer.role == Buffer::Constant) constants.append(&image[std::exchange(offsets[id], 0)], buffer.bytes().hint());
+  }
+  Ints blocks;
+  for (const runtime::Geometry::Step& step : geometry.steps) blocks.push_back(step.blocks);
+  return str(constants, bracketed(blocks), bracketed(offsets), geometry.workspace_bytes);
 }
 
 const std::string& small_bundle() {
@@ -88,12 +125,22 @@ std::string error_of_loading(const std::string& bytes) {
 
 TEST_SUITE("stored_plans") {
   TEST_CASE("every spec's plan comes back with the same steps and constants") {
-    for (const std::string& path : spec_paths()) check_round_trip(read_text(path), "", {});
+    for (const std::string& path : spec_paths()) check_round_trip(read_text(path), compiler::Route::Auto, {});
   }
 
   TEST_CASE("so do the plans of random specs, by every route") {
-    for (const Trial& trial : random_trials(1, 60, {"", "fma", "cudnn"}, false))
-      check_round_trip(trial.spec, trial.route, compiler::Target::named("sm_80"));
+    for (const Trial& trial : random_trials(1, 60, {"", "cudnn"}, false))
+      check_round_trip(trial.spec, trial.route.empty() ? compiler::Route::Fused : compiler::Route::Cudnn,
+                       compiler::Target::named("sm_80"));
+  }
+
+  TEST_CASE("so do tensor maps and launch attributes") {
+    const Size rows = Size::dim(0, 9);
+    const compiler::argument::TensorMap map{1, DType::Float16, rows * 8, {64, rows}, {1, 64}, {64, 4}, {1, 2}, 128};
+    Plan plan;
+    plan.steps.push_back(
+        {compiler::Launch{.blocks = rows, .cluster_blocks = 2, .starts_early = true, .arguments = {map}}});
+    CHECK(behaviour_of(stored_and_loaded(plan, {9})) == behaviour_of(plan));
   }
 
   TEST_CASE("size formulas survive, and malformed ones are refused") {
@@ -144,6 +191,15 @@ TEST_SUITE("bundles") {
     check_contains(error_of([&] { Bundle::build(bundle.spec(), {.tune = true}, {"sm_80"}); }), "cannot tune for sm_80");
   }
 
+  TEST_CASE_FIXTURE(StandIn, "a bundle runs on later cards of its generation") {
+    const Bundle bundle = Bundle::build(Spec::from_string("{inputs: {x: [4]}, ops: [relu]}"), {}, {"sm_86"});
+    for (const std::string card : {"80", "86", "89", "120"}) {
+      setenv("FAKE_ARCHITECTURE", card.c_str(), 1);
+      CHECK_MESSAGE(error_of([&] { const Pipeline pipeline(bundle); }).empty() == (card == "86" || card == "89"), card);
+    }
+    unsetenv("FAKE_ARCHITECTURE");
+  }
+
   TEST_CASE_FIXTURE(StandIn, "a build without a GPU takes the tuning that the cache has") {
     const EmptyCache cache;
     // Its one choice is a change of layout, which has few candidates.
@@ -159,6 +215,10 @@ TEST_SUITE("bundles") {
     options.tune = false;
     const bool same = Bundle::build(spec, options).bytes() == tuned.bytes();
     CHECK(same);
+    const Spec longer = Spec::from_string(
+        "{inputs: {a: [3], x: [1, 8, 8]}, outputs: [b, y], ops: [relu: {name: b}, "
+        "conv: {name: y, input: x, out_channels: 8, kernel_size: 1, bias: false}]}");
+    check_contains(Bundle::build(longer, options).summary(), "tuned on Fake GPU");
   }
 
   // If this fails, users' bundles have broken. Mend the code, not the files or the hashes.
@@ -174,12 +234,9 @@ TEST_SUITE("bundles") {
       for (auto& entry : weights) {
         for (float& value : entry.second.values) value = static_cast<float>(random() % 1000 + 1) / 1000;
       }
-      const ir::Spec& spec = internals(bundle.spec());
-      const Plan& plan = *internals(bundle).at(0).plan;
-      const runtime::Geometry geometry = runtime::geometry_of(spec, plan, {3, 37});
-      const std::string behaviour = str(constants_of(spec, plan, weights), bracketed(geometry.blocks),
-                                        bracketed(geometry.offsets), geometry.workspace_bytes);
-      CHECK(compiler::hash_text(behaviour).substr(0, 16) == named.second);
+      for (auto& entry : weights) convert(entry.second, internals(bundle.spec()).dtype);
+      CHECK(compiler::hash_text(first_behaviour_of(bundle, weights)).substr(0, 16) == named.second);
+      CHECK(bundle.bytes().starts_with("upfuse bundle 1\n"));
       Pipeline pipeline(bundle);
       pipeline.bind(weights);
       check_contains(trace([&] { Request(pipeline).run(pipeline); }), "launch");
@@ -187,7 +244,7 @@ TEST_SUITE("bundles") {
   }
 
   TEST_CASE("a newer format, field or value is named") {
-    const std::string archive(runtime::unseal(small_bundle()));
+    const std::string archive(runtime::unseal(small_bundle()).archive);
     check_contains(error_of_loading(runtime::seal(archive, runtime::kBundleFormat + 1)), "update upfuse");
     check_contains(error_of_loading(runtime::seal(archive + "plans.0.steps.0.novelty 1\n2\n")),
                    "'plans.0.steps.0.novelty'");
@@ -212,7 +269,7 @@ TEST_SUITE("bundles") {
   }
 
   TEST_CASE("a changed bundle with a right checksum is refused, or else its sizes can be worked out") {
-    const std::string archive(runtime::unseal(small_bundle()));
+    const std::string archive(runtime::unseal(small_bundle()).archive);
     std::vector<size_t> places;
     for (size_t at = archive.find("\nplans."); at != std::string::npos; at = archive.find("\nplans.", at + 1))
       places.push_back(at);

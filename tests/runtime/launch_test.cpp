@@ -124,6 +124,45 @@ TEST_SUITE("launches") {
     CHECK(gpu->calls_without_context == 0);
   }
 
+  TEST_CASE_FIXTURE(StandIn, "binding from device memory only launches, on the caller's stream") {
+    const OwnStream stream;
+    Pipeline pipeline = served(Backend::Fused);
+    std::vector<DeviceTensor> memory;
+    std::map<std::string, DeviceWeight> weights;
+    for (const TensorInfo& info : pipeline.spec().weights()) weights[info.name] = {memory.emplace_back(info).data()};
+    const auto calls = [&](const BindOptions& options) {
+      return trace([&] { pipeline.bind(weights, stream.get(), options); });
+    };
+    CHECK(beyond_launches(calls({.checks_range = false}), stream) == "fill" + on(stream));
+    CHECK(beyond_launches(calls({}), stream) ==
+          "fill" + on(stream) + "download" + on(stream) + "synchronize" + on(stream));
+    weights.at("up.weight").data = memory.back().data();
+    check_contains(calls({}), "weight 'up.weight' needs");
+    weights.erase("up.weight");
+    CHECK(calls({}) == "missing tensor 'up.weight'");
+  }
+
+  TEST_CASE_FIXTURE(StandIn, "freeing a pipeline leaves a capture alone") {
+    std::optional<Pipeline> pipeline = served(Backend::Cudnn);
+    OwnStream().capture_and_replay([&] { CHECK(!contains(trace([&] { pipeline.reset(); }), "spoil")); }, [] {});
+  }
+
+  TEST_CASE_FIXTURE(StandIn, "dims beyond 32-bit indices get their kernels in reserve, but not from a bundle") {
+    const Spec spec = Spec::from_string("{dims: {n: 2}, inputs: {x: [n, 65536]}, ops: [relu]}");
+    const Dims huge{{"n", 40000}};
+    const auto run_on = [&](const Pipeline& pipeline) {
+      return trace([&] {
+        pipeline.run({std::bit_cast<void*>(uintptr_t{1} << 40)}, {std::bit_cast<void*>(uintptr_t{1} << 41)}, nullptr,
+                     {.dims = huge, .checks_memory = false});
+      });
+    };
+    Pipeline pipeline(spec);
+    check_contains(run_on(pipeline), "call reserve()");
+    pipeline.reserve(huge);
+    CHECK(run_on(pipeline) == "launch on 0\n");
+    check_contains(error_of([&] { Pipeline(Bundle::build(spec)).reserve(huge); }), "give dims larger sizes");
+  }
+
   TEST_CASE_FIXTURE(StandIn, "nothing leaks") {
     check_nothing_leaks([&] { return gpu->live_objects.load(); });
   }
@@ -168,7 +207,7 @@ TEST_SUITE("checkpoints") {
     check_contains(error_of([&] { load_weights(spec, path, "bad"); }), "'bad.up.weight_g' has shape [3, 1, 1]");
   }
 
-  TEST_CASE_FIXTURE(StandIn, "binding a checkpoint only uploads, and a wrong prefix changes nothing") {
+  TEST_CASE_FIXTURE(StandIn, "binding a checkpoint loads no code, and a wrong prefix changes nothing") {
     const ScratchFolder folder;
     Pipeline pipeline = served(Backend::Fused);
     Tensors checkpoint;
@@ -177,7 +216,6 @@ TEST_SUITE("checkpoints") {
     const std::string calls = trace([&] { pipeline.bind_checkpoint(folder.path("model"), "decoder"); });
     check_contains(calls, "upload");
     CHECK(!contains("\n" + calls, "\nload"));
-    CHECK(!contains(calls, "allocate"));
     CHECK(trace([&] { pipeline.bind_checkpoint(folder.path("model"), "encoder"); }) ==
           error_of([&] { load_all_weights(pipeline.spec(), folder.path("model"), "encoder"); }));
   }

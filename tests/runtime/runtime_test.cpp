@@ -2,8 +2,9 @@
 
 #include <cmath>
 #include <filesystem>
+#include <thread>
 
-#include "compiler/nvrtc.h"
+#include "compiler/toolchain/nvrtc.h"
 #include "runtime/cache/disk_cache.h"
 #include "tests/support/checks.h"
 #include "tests/support/npy.h"
@@ -113,6 +114,32 @@ TEST_SUITE("cache") {
     CHECK(key("a", "sm_90") == first);
     CHECK(key("b", "sm_90") != first);
     CHECK(key("a", "sm_80") != first);
+  }
+
+  TEST_CASE("a layer is searched once, whichever spec has it") {
+    const EmptyCache cache;
+    const std::string first = Program(upsampling().build()).sources().at(0).text;
+    const auto entries = cache_status().entries;
+    CHECK(entries == 1);
+    CHECK(Program(upsampling().set("name", "other").build()).sources().at(0).text == first);
+    CHECK(cache_status().entries == entries);
+    static_cast<void>(Program(upsampling().build(), {.schedule = "fma"}));
+    CHECK(cache_status().entries == entries + 1);
+  }
+
+  TEST_CASE("a watcher follows the work on the caller's thread, and can stop it") {
+    const EmptyCache cache;
+    const Spec spec = upsampling().op("softmax", {{"dim", 0}}).build();
+    std::set<std::string> finished;
+    Options options;
+    options.watch = [&, caller = std::this_thread::get_id()](const Progress& progress) {
+      CHECK(std::this_thread::get_id() == caller);
+      if (progress.done == progress.total) finished.insert(progress.stage);
+    };
+    Bundle::build(spec, options);
+    CHECK(finished == std::set<std::string>{"planning", "compiling"});
+    options.watch = [](const Progress&) { throw std::domain_error("enough"); };
+    CHECK_THROWS_AS(Bundle::build(spec, options), std::domain_error);
   }
 
   TEST_CASE("a kernel is compiled once") {

@@ -52,18 +52,25 @@ compiler::Target small_card(compiler::Target target) {
 }
 
 compiler::Plan plan_for(const ir::Spec& spec, const std::string& route, const compiler::Target& target, uint64_t seed) {
-  const bool cudnn = route == compiler::kCudnnSchedule;
-  compiler::PlanOptions options{cudnn ? compiler::Route::Cudnn : compiler::Route::Fused, true, cudnn ? "" : route};
-  options.lists_candidates = seed != 0;
-  options.listing_range = INFINITY;
+  using namespace compiler;
+  const bool cudnn = route == "cudnn";
+  const SearchOptions search{cudnn ? Route::Cudnn : Route::Fused, cudnn ? "" : route};
+  if (seed == 0) return make_plan(spec, target, {search});
   std::mt19937_64 random(seed);
-  while (true) {
-    compiler::Plan plan = make_plan(spec, target, options);
-    const auto open = std::find_if(plan.choices.begin(), plan.choices.end(),
-                                   [&](const compiler::Choice& choice) { return !options.picks.contains(choice.key); });
-    if (seed == 0 || open == plan.choices.end()) return plan;
-    options.picks[open->key] = open->candidates[random() % open->candidates.size()].schedule;
-  }
+  const Solve at_random = [&](const KernelProblem& problem) {
+    const std::vector<Schedule> schedules = find_schedules(problem, target, search, INFINITY);
+    return std::make_shared<const KernelCode>(schedules[random() % schedules.size()].code(at_random));
+  };
+  return make_plan(spec, target, {search}, [&](std::span<const KernelProblem* const> problems) {
+    std::vector<Solution> solutions;
+    for (const KernelProblem* problem : problems) {
+      KernelCode code = *at_random(*problem);
+      // Whether a convolution runs twice for its norm follows from its time, and so is left to chance too.
+      code.steps[0].seconds = random() % 2 == 0 ? 1e-12 : 1;
+      solutions.push_back(std::make_shared<const KernelCode>(std::move(code)));
+    }
+    return solutions;
+  });
 }
 
 int check_trials(const std::vector<Trial>& trials, const PlanRunner& run, const compiler::Target& target) {
@@ -76,7 +83,7 @@ int check_trials(const std::vector<Trial>& trials, const PlanRunner& run, const 
       try {
         const ir::Spec spec = ir::read_spec(trial.spec, "trial");
         const compiler::Plan plan = plan_for(spec, trial.route, target, trial.seed);
-        for (const compiler::Choice& choice : plan.choices) schedules += str(choice.key, ": ", choice.taken, "\n");
+        for (const compiler::Step& step : plan.steps) schedules += str(plan.name_of(step), ": ", step.schedule, "\n");
         complaints[i] = run_trial(trial, spec, plan, run);
         ++ran;
       } catch (const std::exception& error) {

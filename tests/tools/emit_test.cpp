@@ -43,26 +43,27 @@ TEST_SUITE("stages") {
   TEST_CASE("the plan explains each kernel") {
     const ScratchFolder folder;
     const std::string plan = emit(folder, {"--stage", "plan", "--backend", "fused"});
-    const size_t steps = matches("\n(step) [0-9]+, ", plan).size();
+    const size_t steps = matches("\n +([0-9]+)  [^\n]*%", plan).size();
+    CHECK(plan.starts_with("step  layers"));
     REQUIRE(steps > 1);
     for (const char* pattern :
          {"([1-9][0-9]*) registers a thread, [0-9]+ bytes spilled", "(threads), [^\n]* of shared memory", "  (moves) "})
       CHECK_MESSAGE(matches(pattern, plan).size() == steps, pattern, plan);
-    for (const char* part :
-         {"conv_transpose, mish", "cells=", "12288 multiplies", "stops before", "stops here: the result is an output"})
+    for (const char* part : {"conv_transpose2_16to8_mish  [2, 8, 48]", "cells=", "12288 multiplies", "stops before",
+                             "stops here: the result is an output"})
       check_contains(plan, part);
   }
 
-  TEST_CASE("the drawing has a group for each step, and edges only between what it has drawn") {
+  TEST_CASE("the drawing names each step, and has edges only between what it has drawn") {
     const ScratchFolder folder;
     for (const char* backend : {"fused", "cudnn"}) {
       const std::string dot = emit(folder, {"--stage", "dot", "--backend", backend});
       INFO(dot);
       const std::vector<std::string> groups = matches("subgraph cluster_[0-9]+ \\{([^}]*)", dot);
-      REQUIRE(groups.size() ==
-              matches("\n(step) [0-9]+, ", emit(folder, {"--stage", "plan", "--backend", backend})).size());
+      REQUIRE(matches("(step) [0-9]+: ", dot).size() ==
+              matches("(step) [0-9]+ reads", emit(folder, {"--stage", "plan", "--backend", backend})).size());
       for (const std::string& group : groups) {
-        if (contains(group, "= conv_transpose")) CHECK(contains(group, "= mish") == (backend == std::string("fused")));
+        if (contains(group, "= conv_transpose")) check_contains(group, "= mish");
       }
       const std::vector<std::string> drawn = matches(" ([a-z0-9_]+) \\[[^\n]*label=", dot);
       std::set<std::string> joined;
@@ -90,7 +91,11 @@ TEST_SUITE("nvcc") {
       check_contains(read_text(directory + "/plan.txt"), "blocks of");
       for (const auto& file : std::filesystem::directory_iterator(directory)) {
         const std::string name = file.path().filename();
-        if (!name.ends_with(".cu") || !kinds.insert(name.substr(name.find('_'))).second) continue;
+        if (!name.ends_with(".cu") || !kinds
+                                           .insert(matches("#include \"([a-z_]+)", read_text(file.path())).at(0) +
+                                                   (options[1] == "mma" ? " on sm_80" : ""))
+                                           .second)
+          continue;
         const std::string source = read_text(file.path());
         check_contains(source, "// Launch with ");
         const std::string flags = matches("// Compile with: nvcc ([^\n]*)", source).at(0);

@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <future>
 
-#include "compiler/nvrtc.h"
+#include "compiler/toolchain/nvrtc.h"
 #include "ir/text.h"
 #include "runtime/cache/disk_cache.h"
 #include "tests/support/stand_in.h"

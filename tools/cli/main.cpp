@@ -52,7 +52,7 @@ cl::opt<std::string> output("output", cl::desc("Where to write the result; - is 
 
 cl::opt<Stage> stage("stage", cl::desc("What to show"), cl::init(Stage::Cuda),
                      cl::values(clEnumValN(Stage::Ir, "ir", "the graph of primitives"),
-                                clEnumValN(Stage::Plan, "plan", "buffers, kernels, and why fusion stopped"),
+                                clEnumValN(Stage::Plan, "plan", "the steps, their kernels, and why fusion stopped"),
                                 clEnumValN(Stage::Dot, "dot", "the graph with its fusion groups, for Graphviz"),
                                 clEnumValN(Stage::Cuda, "cuda", "the generated source (default)"),
                                 clEnumValN(Stage::Ptx, "ptx", "NVRTC's PTX"),
@@ -122,7 +122,12 @@ std::optional<upfuse::Bundle> read_bundle() {
 
 int dispatch() {
   using namespace upfuse::cli;
-  upfuse::Options options{backend, schedule, !no_rewrites, tune, note};
+  upfuse::Options options{.backend = backend,
+                          .schedule = schedule,
+                          .rewrites = !no_rewrites,
+                          .tune = tune,
+                          .watch = upfuse::draw_progress_bar};
+  if (tune) options.progress = note;
   const std::string place = llvm::StringRef(device).lower();
   llvm::StringRef index = place;
   const bool numbered = index.consume_front("cuda:") && !index.getAsInteger(10, options.device) && options.device >= 0;
@@ -162,7 +167,7 @@ int main(int argc, char** argv) {
     cl::HideUnrelatedOptions(category, *command);
   cl::HideUnrelatedOptions(category);
   cl::SetVersionPrinter([](llvm::raw_ostream& out) { out << "upfuse " UPFUSE_VERSION "\n"; });
-  if (!cl::ParseCommandLineOptions(argc, argv, "a JIT compiler for transposed convolutions\n", &llvm::errs()))
+  if (!cl::ParseCommandLineOptions(argc, argv, "a JIT compiler for convolutional decoders\n", &llvm::errs()))
     return kWrongUsage;
   try {
     return dispatch();

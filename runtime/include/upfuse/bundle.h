@@ -24,6 +24,7 @@ class UPFUSE_API Bundle {
   /// Whether the file starts as a bundle does, or its name ends in ".upfuse".
   static bool is_bundle(const std::string& path);
 
+  /// A bundle that was loaded keeps its format.
   [[nodiscard]] std::string bytes() const;
   /// Replaces the file only once all of it is written.
   void save(const std::string& path) const;
@@ -36,10 +37,11 @@ class UPFUSE_API Bundle {
 
  private:
   friend const std::vector<runtime::StoredPlan>& internals(const Bundle& bundle);
-  Bundle(Spec spec, std::vector<runtime::StoredPlan> plans);
+  Bundle(Spec spec, std::vector<runtime::StoredPlan> plans, std::string bytes);
 
   Spec spec_;
   std::shared_ptr<const std::vector<runtime::StoredPlan>> plans_;
+  std::shared_ptr<const std::string> bytes_;
 };
 
 }  // namespace upfuse

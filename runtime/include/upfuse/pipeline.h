@@ -18,6 +18,20 @@ struct RunOptions {
   bool checks_memory = true;
 };
 
+/// A weight in device memory, in the shape that the spec gives it.
+struct DeviceWeight {
+  const void* data = nullptr;
+  DType dtype = DType::Float32;
+  Layout layout = Layout::Contiguous;
+};
+
+struct BindOptions {
+  /// Waits for the stream, to learn whether a finite weight is too large for the spec's dtype. Not during a capture.
+  bool checks_range = true;
+  /// As in RunOptions.
+  bool checks_memory = true;
+};
+
 /// A spec compiled for a GPU. Bind the weights once, then run it as often as you like.
 class UPFUSE_API Pipeline {
  public:
@@ -31,13 +45,17 @@ class UPFUSE_API Pipeline {
   [[nodiscard]] const Spec& spec() const;
   /// The plan and the sources that it runs. Throws an Error if it was made from a bundle, which has no sources.
   [[nodiscard]] Program program() const;
+  /// Both also compile what `dims` need, if they outgrow 32-bit indices.
   [[nodiscard]] std::size_t workspace_bytes(const Dims& dims = {}) const;
   /// Grows the pipeline's own workspace to fit `dims`. No run, and no graph that captured one, may still need it.
   void reserve(const Dims& dims);
 
-  /// Folds, packs and uploads the weights; other tensors are ignored. It may be called again between runs, and
+  /// Uploads, folds and packs the weights; other tensors are ignored. It may be called again between runs, and
   /// waits for the device.
   void bind(const Tensors& weights);
+  /// The same from device memory, as work on `stream`, after which the weights are no longer read. Runs on other
+  /// streams must be ordered with it.
+  void bind(const std::map<std::string, DeviceWeight>& weights, Stream stream, const BindOptions& options = {});
   /// The same from a safetensors file, as load_weights reads it.
   void bind_checkpoint(const std::string& path, const std::string& prefix = "");
 

@@ -21,13 +21,13 @@ class UPFUSE_API Program {
 
   /// The graph of primitives after all passes.
   [[nodiscard]] std::string ir() const;
-  /// Buffers, steps, schedules, and why each fusion stopped.
+  /// A table of the steps, then each kernel with its schedule and why its fusion stopped, then the buffers.
   [[nodiscard]] std::string plan() const;
   /// The plan with each kernel's registers, for which it runs NVRTC.
   [[nodiscard]] std::string explain() const;
   /// The graph with its fusion groups, for Graphviz.
   [[nodiscard]] std::string dot() const;
-  /// One file for each generated kernel.
+  /// One file for each distinct kernel that a run launches.
   [[nodiscard]] std::vector<SourceFile> sources() const;
   /// These two run NVRTC.
   [[nodiscard]] std::vector<SourceFile> ptx() const;
@@ -41,6 +41,8 @@ class UPFUSE_API Program {
   explicit Program(std::shared_ptr<const compiler::Plan> plan) : plan_(std::move(plan)) {}
 
   std::shared_ptr<const compiler::Plan> plan_;
+  /// Only `watch`, which also follows the methods that run NVRTC.
+  Options options_;
 };
 
 /// How many kernels this process has compiled because no cache had them.

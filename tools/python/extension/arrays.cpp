@@ -92,6 +92,21 @@ NumpyArrays to_numpy(Tensors tensors) {
   return arrays;
 }
 
+std::map<std::string, DeviceWeight> to_device_weights(const Spec& spec, const std::map<std::string, Array>& arrays) {
+  std::map<std::string, DeviceWeight> weights;
+  for (TensorInfo info : spec.weights()) {
+    if (!arrays.contains(info.name)) continue;
+    const Array& array = arrays.at(info.name);
+    for (const DType dtype : {DType::Float32, DType::Float16, DType::BFloat16}) {
+      if (has_dtype(array, dtype)) info.dtype = dtype;
+    }
+    info.layout = has_layout(array, Layout::Contiguous) ? Layout::Contiguous : Layout::ChannelsLast;
+    check_all("weight", {info}, {array}, array.device_id());
+    weights[info.name] = {array.data(), info.dtype, info.layout};
+  }
+  return weights;
+}
+
 Signature::Signature(const Spec& spec, Dims dims, int device)
     : dims(std::move(dims)), inputs(spec.inputs(this->dims)), outputs(spec.outputs(this->dims)), device(device) {}
 

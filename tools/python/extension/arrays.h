@@ -2,7 +2,7 @@
 
 #include <nanobind/ndarray.h>
 
-#include "upfuse/spec.h"
+#include "upfuse/pipeline.h"
 
 namespace upfuse::python {
 
@@ -13,6 +13,8 @@ using NumpyArrays = std::map<std::string, nanobind::ndarray<nanobind::numpy, flo
 
 Tensors to_tensors(const HostArrays& arrays);
 NumpyArrays to_numpy(Tensors tensors);
+/// Throws an Error if one of the spec's weights has another shape, or a dtype or strides that binding cannot read.
+std::map<std::string, DeviceWeight> to_device_weights(const Spec& spec, const std::map<std::string, Array>& arrays);
 
 /// What a run with these dims takes and returns. The C++ API sees only pointers, so all else is checked here.
 struct Signature {

@@ -1,5 +1,6 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -28,6 +29,13 @@ Backend backend_named(const std::string& name) {
   if (name == "fused") return Backend::Fused;
   if (name == "cudnn") return Backend::Cudnn;
   throw Error("backend must be 'auto', 'fused' or 'cudnn', not '" + name + "'");
+}
+
+/// Runs on the caller's thread, while that has released the GIL.
+void watch(const Progress& progress) {
+  draw_progress_bar(progress);
+  const nb::gil_scoped_acquire held;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
 void run(const Pipeline& pipeline, const Signature& signature, const std::vector<Array>& inputs,
@@ -80,11 +88,15 @@ void define_spec(nb::module_& module) {
 
 void define_pipeline(nb::module_& module) {
   nb::class_<Options>(module, "Options")
-      .def("__init__", [](Options* self, const std::string& backend, const std::string& schedule, bool rewrites,
-                          bool tune, int device) {
-        // Python takes each run's workspace from the allocator of the caller's library.
-        new (self) Options{backend_named(backend), schedule, rewrites, tune, {}, device, false};
-      });
+      .def(
+          "__init__",
+          [](Options* self, const std::string& backend, const std::string& schedule, bool rewrites, bool tune,
+             int device, const std::optional<std::function<void(const std::string&)>>& progress) {
+            // Python takes each run's workspace from the allocator of the caller's library.
+            new (self) Options{backend_named(backend),     schedule, rewrites, tune,
+                               progress.value_or(nullptr), device,   false,    watch};
+          },
+          arg("backend"), arg("schedule"), arg("rewrites"), arg("tune"), arg("device"), arg("progress") = nb::none());
 
   nb::class_<Signature>(module, "Signature")
       .def(nb::init<const Spec&, Dims, int>())
@@ -101,13 +113,21 @@ void define_pipeline(nb::module_& module) {
       .def(nb::init<const Spec&, const Options&>(), slow)
       .def(nb::init<const Bundle&, const Options&>(), slow)
       .def("plan", [](const Pipeline& pipeline) { return pipeline.program().plan(); })
-      .def("workspace_bytes", &Pipeline::workspace_bytes)
+      .def("workspace_bytes", &Pipeline::workspace_bytes, slow)
       .def("bind", [](Pipeline& pipeline,
                       const HostArrays& weights) { without_gil([&] { pipeline.bind(to_tensors(weights)); }); })
+      .def(
+          "bind_on_device",
+          [](Pipeline& pipeline, const std::map<std::string, Array>& arrays, uintptr_t stream) {
+            const std::map<std::string, DeviceWeight> weights = to_device_weights(pipeline.spec(), arrays);
+            without_gil([&] { pipeline.bind(weights, std::bit_cast<Stream>(stream)); });
+          },
+          arg("weights").noconvert(), arg("stream"))
       .def("run", &run, arg("signature"), arg("inputs").noconvert(), arg("outputs").noconvert(),
            arg("workspace").noconvert().none(), arg("stream"));
 
-  module.def("typical_plan", [](const Spec& spec, const Options& options) { return Program(spec, options).plan(); });
+  module.def(
+      "typical_plan", [](const Spec& spec, const Options& options) { return Program(spec, options).plan(); }, slow);
 }
 
 void define_module(nb::module_& module) {

@@ -48,6 +48,19 @@ class NumPy:
     def current_stream(self, like: Array) -> int:
         return 0
 
+    def gpu_of(self, array: Array) -> int | None:
+        return None
+
+    def dense_beside(self, array: Array, like: Array) -> Array:
+        """Any library's array on the device of `like`, in a dtype and an order that binding reads."""
+        return to_host(array)
+
+    def synchronize(self, like: Array) -> None:
+        """Waits for all work on the array's device."""
+
+    def mark_written(self, arrays: Sequence[Array]) -> None:
+        """Tells the library that the arrays were changed in place."""
+
 
 class CuPy(NumPy):
     def empty(self, shape: Sequence[int], strides: Sequence[int], like: Array) -> Array:
@@ -66,6 +79,17 @@ class CuPy(NumPy):
 
     def current_stream(self, like: Array) -> int:
         return self.module.cuda.get_current_stream(like.device.id).ptr
+
+    def gpu_of(self, array: Array) -> int | None:
+        return array.device.id
+
+    def dense_beside(self, array: Array, like: Array) -> Array:
+        with like.device:
+            own = isinstance(array, self.module.ndarray)
+            return self.module.asarray(array if own else to_host(array), "float32", order="C")
+
+    def synchronize(self, like: Array) -> None:
+        like.device.synchronize()
 
 
 class Torch(NumPy):
@@ -88,6 +112,23 @@ class Torch(NumPy):
 
     def current_stream(self, like: Array) -> int:
         return self.module.cuda.current_stream(like.device).cuda_stream if like.is_cuda else 0
+
+    def gpu_of(self, array: Array) -> int | None:
+        return array.device.index if array.is_cuda else None
+
+    def dense_beside(self, array: Array, like: Array) -> Array:
+        torch = self.module
+        tensor = array.detach() if isinstance(array, torch.Tensor) else torch.tensor(to_host(array))
+        dtype = tensor.dtype if tensor.dtype in (torch.float16, torch.bfloat16) else torch.float32
+        tensor = tensor.to(like.device, dtype).resolve_neg()
+        return tensor if tensor.stride() == dense_strides(tensor.shape, "channels_last") else tensor.contiguous()
+
+    def synchronize(self, like: Array) -> None:
+        self.module.cuda.synchronize(like.device)
+
+    def mark_written(self, arrays: Sequence[Array]) -> None:
+        if arrays:
+            self.module.autograd.graph.increment_version(arrays)
 
 
 def library_of(array: Array) -> NumPy:

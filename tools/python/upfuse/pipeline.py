@@ -1,7 +1,7 @@
 """A compiled spec that is called like a function."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from upfuse import _core
@@ -42,11 +42,12 @@ class Pipeline:
         schedule: str = "",
         rewrites: bool = True,
         tune: bool = False,
+        progress: Callable[[str], object] | None = None,
     ) -> None:
         self.spec = source.spec if isinstance(source, Bundle) else source
         self._source = source
         self._device = device_index(device)
-        self._options = _core.Options(backend, schedule, rewrites, tune, self._device)
+        self._options = _core.Options(backend, schedule, rewrites, tune, self._device, progress)
         self._compiled = None if self._device == HOST else _core.Pipeline(source, self._options)
         self._host_weights: dict[str, Array] = {}
         self._calls: dict[tuple[Shape, ...], Call] = {}
@@ -61,11 +62,19 @@ class Pipeline:
 
     def bind(self, weights: Mapping[str, Array]) -> None:
         """Copies the weights that the spec names, from any device and dtype. It waits for the GPU."""
-        wanted = {info.name: to_host(weights[info.name]) for info in self.spec.weights() if info.name in weights}
-        if self._compiled:
-            self._compiled.bind(wanted)
+        wanted = {info.name: weights[info.name] for info in self.spec.weights() if info.name in weights}
+        resident = next((array for array in wanted.values() if library_of(array).gpu_of(array) == self._device), None)
+        if not self._compiled:
+            self._host_weights = {name: to_host(array).copy() for name, array in wanted.items()}
+        elif resident is None:
+            self._compiled.bind({name: to_host(array) for name, array in wanted.items()})
         else:
-            self._host_weights = {name: values.copy() for name, values in wanted.items()}
+            library = library_of(resident)
+            dense = {name: library.dense_beside(array, resident) for name, array in wanted.items()}
+            # Runs on any stream may still read the old weights.
+            library.synchronize(resident)
+            arrays = {name: library.dlpack(array) for name, array in dense.items()}
+            self._compiled.bind_on_device(arrays, library.current_stream(resident))
 
     def __call__(self, *inputs: Array, out: Array | Sequence[Array] | None = None) -> Array | tuple[Array, ...]:
         """Queues a run on the current stream of the inputs' library. Returns the output, or a tuple of several."""
@@ -85,6 +94,7 @@ class Pipeline:
         else:
             call.signature.check(sources, targets)
             self._run_reference(inputs, outputs)
+        library.mark_written(given)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def _prepare(self, shapes: tuple[Shape, ...]) -> Call:

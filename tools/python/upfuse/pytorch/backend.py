@@ -96,11 +96,13 @@ def replace_regions(module: GraphModule, settings: Settings, pipeline_options: d
 def compile_graph(
     module: GraphModule, example_inputs: list[Any], options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Callable[..., Any]:
-    if mode is not None:
-        raise Error(f"the upfuse backend has no mode '{mode}'; it takes options")
+    if mode is not None and mode not in torch._inductor.list_mode_options():
+        raise Error(f"the upfuse backend has no mode '{mode}'; it has {', '.join(torch._inductor.list_mode_options())}")
     settings, pipeline_options = read_options(options or {})
     runners = replace_regions(module, settings, pipeline_options)
-    compiled = torch._dynamo.lookup_backend(settings.rest)(module, example_inputs)
+    # A mode is Inductor's, and so for the rest of the graph. PyTorch allows no options beside it.
+    patches = {"config_patches": torch._inductor.list_mode_options(mode)} if mode else {}
+    compiled = torch._dynamo.lookup_backend(settings.rest)(module, example_inputs, **patches)
 
     def run(*arguments: Any, _owned: list[Runner] = runners) -> Any:
         return compiled(*arguments)

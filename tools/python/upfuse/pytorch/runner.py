@@ -76,6 +76,9 @@ class Runner:
         return pipeline
 
 
-torch.library.define("upfuse::region", "(str key, Tensor[] inputs, Tensor[] weights) -> Tensor[]")
+# A replay would not see changed weights, so Inductor must keep the op out of its CUDA graphs.
+torch.library.define(
+    "upfuse::region", "(str key, Tensor[] inputs, Tensor[] weights) -> Tensor[]", tags=torch.Tag.cudagraph_unsafe
+)
 torch.library.impl("upfuse::region", "default", lambda key, inputs, weights: runners[key](inputs, weights))
 torch.library.register_fake("upfuse::region", lambda key, inputs, weights: runners[key].fake_outputs(inputs[0]))

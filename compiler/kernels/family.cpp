@@ -1,0 +1,39 @@
+#include "compiler/kernels/family.h"
+
+#include <llvm/ADT/StringExtras.h>
+
+#include "ir/text.h"
+
+namespace upfuse::compiler {
+
+Offers::Offers(const std::string& wanted, double range) : range_(range) {
+  llvm::SmallVector<llvm::StringRef> words;
+  llvm::SplitString(wanted, words);
+  for (const llvm::StringRef word : words) wanted_.push_back(word.lower());
+}
+
+bool Offers::takes_engine(std::string_view engine) const {
+  return llvm::all_of(wanted_,
+                      [&](const std::string& word) { return word == engine || llvm::is_contained(word, '='); });
+}
+
+void Offers::add(Schedule schedule) {
+  const auto has = [&](const std::string& word) { return llvm::is_contained(llvm::split(schedule.words, ' '), word); };
+  if (schedule.seconds > bound() || !llvm::all_of(wanted_, has)) return;
+  least_ = std::min(least_, schedule.seconds);
+  kept_.push_back(std::move(schedule));
+}
+
+std::vector<Schedule> Offers::kept() && {
+  std::erase_if(kept_, [&](const Schedule& schedule) { return schedule.seconds > bound(); });
+  llvm::stable_sort(kept_, [](const Schedule& a, const Schedule& b) { return a.seconds < b.seconds; });
+  return std::move(kept_);
+}
+
+void delegate(KernelCode& code, const Task& task, const Solve& solve) {
+  const Solution part = solve(task.problem);
+  ensure(part->packings.empty(), "a convolution cannot be handed on");
+  code.append(*part, task);
+}
+
+}  // namespace upfuse::compiler

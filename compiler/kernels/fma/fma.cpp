@@ -1,0 +1,114 @@
+#include "compiler/kernels/fma/fma.h"
+
+#include "compiler/tiles/tile_writer.h"
+#include "compiler/tiles/tiling_search.h"
+
+namespace upfuse::compiler {
+namespace {
+
+using namespace cost;
+
+/// The loops over the taps are short enough to unroll, and are the same in every job.
+bool unrolls_taps(const TileProblem& problem, const Tiling& tiling) {
+  constexpr double kMaxUnrolledProducts = 4096, kMaxOffsets = 128;
+  const Cells& cells = tiling.cells;
+  double offsets = 1;
+  for (size_t i = 0; i < 3; ++i) offsets *= static_cast<double>(cells.last_offset[i] - cells.first_offset[i] + 1);
+  const double per_value = problem.multiplies() / problem.output_elements() / static_cast<double>(problem.group_inputs);
+  const int64_t channels_unrolled = problem.group_inputs <= 4 ? problem.group_inputs : 2;
+  return cells.passes() == 1 && offsets <= kMaxOffsets &&
+         per_value * static_cast<double>(tiling.accumulators() * channels_unrolled) <= kMaxUnrolledProducts;
+}
+
+void count_multiplies(TileCost& cost, const TileProblem& p, const Tiling& t) {
+  const double threads = real(t.warps * 32);
+  const double vector = p.input_vector() > 1 && t.mixes_groups ? real(t.channel_run) : 1;
+  double offsets = 1;
+  double taps = 1;
+  for (size_t i = 0; i < 3; ++i) {
+    const ir::ConvAxis& axis = p.axes[i];
+    const double taps_of_phase = real(axis.kernel) / real(axis.up);
+    offsets *=
+        std::min(real(t.cells.last_offset[i] - t.cells.first_offset[i] + 1), taps_of_phase * real(t.cells.pass[i]));
+    taps *= taps_of_phase;
+  }
+  const double products = cost.values * taps * real(p.group_inputs);
+  const double inputs =
+      cost.jobs * threads * offsets * real(t.rows * p.group_inputs * (t.mixes_groups ? t.columns() : 1));
+  const double weights = products / real(t.rows);
+  const double weight_vector = real(std::min<int64_t>(4, t.columns() & -t.columns()));
+  const double tests =
+      cost.jobs * threads * offsets *
+      (real(t.rows) * 8 + (unrolls_taps(p, t) ? 0 : 30 + real(volume(t.cells.pass) * p.group_inputs) * 4));
+  cost.multiplies = (products + inputs * (2 + p.prologue_cost) + weights / weight_vector + tests) /
+                    kInstructionsPerCycle / kFmaIssueRate;
+  cost.shared +=
+      inputs / vector / 32 * std::max(cost.lines_per_load(), 1.0) + weights / 32 * std::max(0.5, 1 / weight_vector);
+  cost.loads = cost.jobs * kPlainLatency * (1 + inputs / cost.jobs / threads / 64);
+}
+
+/// [channel tile][tap][input channel][lane][column]
+Packing packing_for(const TileWriter& writer, const TileProblem& p, const Tiling& t) {
+  Packing packing = writer.start_packing();
+  packing.axes.push_back({p.axes[0].kernel * p.axes[1].kernel * p.axes[2].kernel, {.tap = 1}});
+  packing.axes.push_back({p.group_inputs, {.input = 1}});
+  Packing::Axis& channels = packing.axes.emplace_back(Packing::Axis{t.tile_channels});
+  for (int64_t i = 0; i < t.tile_channels; ++i)
+    channels.entries.push_back({writer.channel_of(i / t.columns(), i % t.columns())});
+  return packing;
+}
+
+void write_taps(Code& code, const TileProblem& problem, const Tiling& t) {
+  const auto each = [&](int64_t ir::ConvAxis::*field) {
+    return braced(Triple{problem.axes[0].*field, problem.axes[1].*field, problem.axes[2].*field});
+  };
+  code.heading("Taps: see fma_kernel.cuh.");
+  code.constants("Int3", {{"kernel", each(&ir::ConvAxis::kernel)},
+                          {"dilation", each(&ir::ConvAxis::dilation)},
+                          {"shift", each(&ir::ConvAxis::shift)}});
+  code.constants("Int3", {{"up", each(&ir::ConvAxis::up)}, {"down", each(&ir::ConvAxis::down)}});
+  code.constants("Int3",
+                 {{"first_offset", braced(t.cells.first_offset)}, {"last_offset", braced(t.cells.last_offset)}});
+  code.constants("bool", {{"unrolls", bool_literal(unrolls_taps(problem, t))}});
+}
+
+Schedule schedule_of(const KernelProblem& problem, const Target& target, const Tiling& t, const Estimate& estimate) {
+  return {t.plain_words("fma"), estimate.total, [&problem, &target, t, estimate](const Solve& solve) {
+            const TileProblem tile(problem);
+            TileWriter writer(problem, tile, t, target);
+            std::vector<Span> spans;
+            if (t.mixes_groups && tile.group_inputs * tile.group_outputs == 1)
+              spans.push_back(TileWriter::channel_span(t.channel_run));
+            writer.write_convolution(spans, packing_for(writer, tile, t));
+            write_taps(writer.kernel().settings, tile, t);
+            return writer.finish({{"fma_kernel.cuh"}, "run_fma_kernel(k);", t.blocks_per_sm}, t.plain_words("fma"),
+                                 estimate, solve);
+          }};
+}
+
+std::string offer(const KernelProblem& problem, const Target& target, Offers& offers) {
+  if (!problem.convolves()) return "there is no convolution";
+  const TileProblem tile(problem);
+  const double rate = kInstructionsPerCycle * kFmaIssueRate * target.multiprocessors * target.cycles_per_second;
+  if (!offers.takes_engine("fma") || tile.multiplies() / rate > offers.bound()) return "";
+  Tiling t;
+  choose_plain_tiling(tile, target, t, [&] {
+    TileCost multiplying(tile, t, target);
+    count_multiplies(multiplying, tile, t);
+    if (multiplying.least_seconds() > offers.bound()) return;
+    choose_staging(tile, t, [&] {
+      if (t.shared_bytes > target.shared_bytes) return;
+      TileCost cost = multiplying;
+      cost.count_epilogue();
+      const Estimate estimate = cost.estimate({});
+      if (estimate.total <= offers.bound()) offers.add(schedule_of(problem, target, t, estimate));
+    });
+  });
+  return "";
+}
+
+}  // namespace
+
+const Family kFmaFamily{"fma", offer};
+
+}  // namespace upfuse::compiler

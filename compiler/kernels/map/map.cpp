@@ -1,0 +1,109 @@
+#include "compiler/kernels/map/map.h"
+
+#include "compiler/codegen/expression.h"
+#include "ir/storage.h"
+
+namespace upfuse::compiler {
+namespace {
+
+constexpr int64_t kThreads = 256;
+
+/// The operands that are read only at the element being written, and are laid out like the result.
+std::vector<BufferId> read_in_place(const KernelProblem& problem, const Expression& expression, const Place& place) {
+  const View& result = problem.results[0];
+  std::map<BufferId, bool> in_place;
+  for (const Expression::Load& load : expression.loads()) {
+    const View& source = problem.operands[load.buffer];
+    const bool same = source.is_whole() && result.is_whole() && source.shape == result.shape &&
+                      source.dtype == result.dtype && source.layout == result.layout && load.place == place;
+    in_place.try_emplace(load.buffer, true).first->second &= same;
+  }
+  std::vector<BufferId> ids;
+  for (const auto& [id, allowed] : in_place) {
+    if (allowed) ids.push_back(id);
+  }
+  return ids;
+}
+
+/// A box lies in its buffer in runs. After every `length` elements, the next lies `gap` further.
+struct Run {
+  Size length, gap;
+};
+
+std::vector<Run> runs_of(const View& view) {
+  const Shape strides = view.strides();
+  const Shape own = strides_of(view.shape, view.layout);
+  std::vector<Run> runs;
+  for (size_t axis = 1; axis < view.shape.size(); ++axis) {
+    if (view.shape[axis] != view.whole[axis])
+      runs.push_back({view.shape[axis] * own[axis], (view.whole[axis] - view.shape[axis]) * strides[axis]});
+  }
+  return runs;
+}
+
+KernelCode write_code(const KernelProblem& problem, const Target& target) {
+  const View& result = problem.results[0];
+  const Size count = elements(result.shape);
+  Shape aligned{count, result.offset()};
+  std::string offset = result.offset() == 0 ? "first" : str("first + i64(", result.offset().text(), ")");
+  for (const auto& [length, gap] : runs_of(result)) {
+    aligned.insert(aligned.end(), {length, gap});
+    offset += str(" + first / Index(", length.text(), ") * i64(", gap.text(), ")");
+  }
+  Span span{{}, "first", "lane", 16 / static_cast<int64_t>(size_of(result.dtype))};
+  for (const Size& size : aligned) {
+    while (!size.is_multiple_of(span.vector)) span.vector /= 2;
+  }
+  // Enough loads in flight to fill the memory system, unless that would leave multiprocessors idle.
+  int64_t repeats = problem.reads_of({problem.group.anchor}).cost > 100 ? 1 : std::max<int64_t>(2, 8 / span.vector);
+  if (count.hint() < repeats * span.vector * kThreads * target.multiprocessors * 4) repeats = 1;
+
+  KernelCode code = KernelCode::for_problem(problem);
+  KernelWriter writer(problem, target, code);
+  Code& settings = writer.settings;
+  settings.heading("Who computes what: see map_kernel.cuh.");
+  settings.line("using Index = ", writer.index_type(count), ";");
+  settings.constants("int", {{"threads", str(kThreads)}, {"vector", str(span.vector)}, {"repeats", str(repeats)}});
+  settings.size_function("Index", "elements", count.text());
+  settings.line("UPFUSE_INLINE i64 offset(Index first) const { return ", offset, "; }");
+
+  Code& ops = writer.ops;
+  ops.open("UPFUSE_INLINE void run() const");
+  ops.open("map_elements(*this, ", writer.write(problem.buffer_of_result(0)), ", [&](Index first, int lane)");
+  std::vector<Loop> loops;
+  for (const int axis : memory_order(static_cast<int>(result.shape.size()), result.layout)) {
+    if (result.shape[axis] != 1) loops.push_back({axis, result.shape[axis]});
+  }
+  Place place(result.shape.size(), "0");
+  decode_index(ops, loops, span, "x", place);
+  const Shape strides = strides_of(result.shape, result.layout);
+  for (const Loop& loop : loops) span.terms.emplace_back(place[loop.axis], strides[loop.axis]);
+  std::vector<Span> spans{span};
+  if (!loops.empty() && span.vector > 1 && loops.back().size.is_multiple_of(span.vector)) {
+    // For operands that share only the fastest axis.
+    spans.push_back({{span.terms.back()}, str("first % Index(", loops.back().size.text(), ")"), "lane", span.vector});
+  }
+  Expression expression(writer, spans);
+  ops.close_with(expression.value(problem.group.anchor, place), ");");
+  ops.close();
+
+  writer.overwritable = read_in_place(problem, expression, place);
+  writer.finish({{"map_kernel.cuh"}, "k.run();", 1, "_elements"},
+                {.blocks = ceil_div(count, kThreads * span.vector * repeats), .threads = kThreads}, "map");
+  return code;
+}
+
+std::string offer(const KernelProblem& problem, const Target& target, Offers& offers) {
+  if (problem.group.kind != Group::Map) return "it computes each element on its own";
+  if (problem.changes_layout()) return "it reads in the order in which it writes";
+  const double bytes = problem.bytes_of(problem.reads_of({problem.group.anchor}).operands) +
+                       static_cast<double>(problem.results[0].bytes().hint());
+  offers.add({"map", seconds_to_move(bytes, target), [&](const Solve&) { return write_code(problem, target); }});
+  return "";
+}
+
+}  // namespace
+
+const Family kMapFamily{"map", offer};
+
+}  // namespace upfuse::compiler

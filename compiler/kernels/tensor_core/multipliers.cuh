@@ -1,0 +1,119 @@
+#pragma once
+
+// The two ways to run a Product on tensor cores. Both keep `sums[fragment][phase slot][channel / 8][4]`,
+// where a fragment is 64 cells of four warps.
+
+#include "feeders.cuh"
+
+namespace upfuse {
+
+template <class K>
+using Accumulators = float[K::rows / 2][Tiling<K>::kPhases * K::tile_channels / 2];
+
+/// mma.sync, for sm_80 and later.
+template <class K>
+struct WarpMultiplier {
+  /// This thread's share of the address of its patch rows.
+  static UPFUSE_INLINE u32 patch_offset(int warp) {
+    return (warp / 4 * 32 * K::rows + warp % 4 * 16 + lane_index() % 16) * 16;
+  }
+
+  template <int First, int End>
+  static UPFUSE_INLINE void start(Accumulators<K>& sums, u32 patch, u32 weights) {
+    for_constants<First, End>([&](auto index) UPFUSE_INLINED {
+      constexpr Product product = K::products[decltype(index)::value];
+      constexpr int kColumns = product.slots * K::tile_channels;
+      const int lane = lane_index();
+      const u32 own_patch = patch + lane / 16 * product.second_rows * 16;
+      const u32 own_weights = weights + product.weights_at + (lane / 8 % 2 * kColumns + lane / 16 * 8 + lane % 8) * 16;
+#pragma unroll
+      for (int unit = 0; unit < K::chunk_units; unit += 2) {
+        Words<16> a[K::rows / 2];
+#pragma unroll
+        for (int fragment = 0; fragment < K::rows / 2; ++fragment) {
+          a[fragment] =
+              load_matrices<4>(own_patch + unit * Feeders<K>::kUnitBytes + (product.row + fragment * 64) * 16);
+        }
+        const auto multiply = [&](int column, u32 b0, u32 b1) {
+#pragma unroll
+          for (int fragment = 0; fragment < K::rows / 2; ++fragment) {
+            float* const d = &sums[fragment][(product.first_slot * K::tile_channels + column) / 2];
+            warp_multiply<typename K::Operand>(d, a[fragment], b0, b1);
+          }
+        };
+#pragma unroll
+        for (int column = 0; column + 16 <= kColumns; column += 16) {
+          const Words<16> b = load_matrices<4>(own_weights + (unit * kColumns + column) * 16);
+          multiply(column, b.word[0], b.word[1]);
+          multiply(column + 8, b.word[2], b.word[3]);
+        }
+        if constexpr (kColumns % 16 != 0) {
+          const Words<8> b = load_matrices<2>(own_weights + (unit * kColumns + kColumns - 8 - lane / 16 * 8) * 16);
+          multiply(kColumns - 8, b.word[0], b.word[1]);
+        }
+      }
+    });
+  }
+
+  /// How many lanes of a warp report that it is done with its operands.
+  static constexpr int kReporters = 32;
+  static constexpr bool kRunsAhead = false;
+  static UPFUSE_INLINE void wait_for_previous() {}
+  static UPFUSE_INLINE void settle(Accumulators<K>&) {}
+  static UPFUSE_INLINE void wait_for_all(Accumulators<K>&) {}
+};
+
+/// wgmma, for Hopper.
+template <class K>
+struct WarpgroupMultiplier {
+  static UPFUSE_INLINE u32 patch_offset(int warp) { return warp / 4 * 32 * K::rows * 16; }
+
+  /// A matrix without swizzling: groups of 8 rows lie 128 bytes apart, and units `unit_bytes`.
+  static UPFUSE_INLINE u64 descriptor(u32 base, int offset, int unit_bytes) {
+    return u64(128 / 16) << 32 | ((base & 0x3ffff) / 16 + (offset / 16 + (unit_bytes / 16 << 16)));
+  }
+
+  template <int First, int End>
+  static UPFUSE_INLINE void start(Accumulators<K>& sums, u32 patch, u32 weights) {
+    constexpr int kUnitBytes = Feeders<K>::kUnitBytes;
+    for_constants<First, End>([&](auto index) UPFUSE_INLINED {
+      constexpr int kIndex = decltype(index)::value;
+      constexpr Product product = K::products[kIndex];
+      constexpr int kColumns = product.slots * K::tile_channels;
+      // Only instructions of one shape may follow each other on the same registers without a fence.
+      constexpr bool kSameShape = kIndex > First && K::products[kIndex - (kIndex > First)].slots == product.slots;
+      if constexpr (!kSameShape) warpgroup_fence();
+#pragma unroll
+      for (int unit = 0; unit < K::chunk_units; unit += 2) {
+#pragma unroll
+        for (int fragment = 0; fragment < K::rows / 2; ++fragment) {
+          WarpgroupMultiply<typename K::Operand, kColumns>::run(
+              &sums[fragment][product.first_slot * K::tile_channels / 2],
+              descriptor(patch, unit * kUnitBytes + (product.row + fragment * 64) * 16, product.second_rows * 16),
+              descriptor(weights, product.weights_at + unit * kColumns * 16, kColumns * 16));
+        }
+      }
+    });
+    warpgroup_commit();
+  }
+
+  /// The tensor cores read the operands, not the threads.
+  static constexpr int kReporters = 1;
+  /// A stage still reads its operands while the next is started.
+  static constexpr bool kRunsAhead = true;
+  static UPFUSE_INLINE void wait_for_previous() { warpgroup_wait<1>(); }
+  static UPFUSE_INLINE void wait_for_all(Accumulators<K>& sums) {
+    warpgroup_wait<0>();
+    settle(sums);
+  }
+  /// ptxas runs wgmmas one by one if any other instruction might touch their registers between them.
+  static UPFUSE_INLINE void settle(Accumulators<K>& sums) {
+#pragma unroll
+    for (auto& fragment : sums) {
+#pragma unroll
+      for (float& sum : fragment) pin(sum);
+    }
+  }
+};
+
+}  // namespace upfuse

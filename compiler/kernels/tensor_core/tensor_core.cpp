@@ -1,0 +1,121 @@
+// Lists the schedules. One is passed over as soon as its choices so far show that it cannot be fast enough.
+
+#include "compiler/kernels/tensor_core/tensor_core.h"
+
+#include "compiler/kernels/tensor_core/schedule.h"
+#include "ir/text.h"
+
+namespace upfuse::compiler {
+namespace {
+
+struct BlockShape {
+  int64_t workers, warps, feeder_warps, blocks_per_sm;
+};
+
+constexpr std::array<BlockShape, 7> kBlocks{
+    {{2, 4, 4, 1}, {2, 4, 8, 1}, {1, 8, 4, 1}, {1, 8, 8, 1}, {1, 4, 4, 2}, {3, 4, 8, 1}, {1, 4, 4, 1}}};
+
+class Search {
+ public:
+  Search(const KernelProblem& problem, const Target& target, Offers& offers)
+      : problem_(problem), tile_(problem), target_(target), offers_(offers) {}
+
+  void run() {
+    choose_cells(tile_, s_, [&] {
+      tiles_ = {};
+      tables_.clear();
+      for (const bool wgmma : {true, false}) {
+        s_.uses_wgmma = wgmma;
+        if ((target_.has_wgmma() || !wgmma) && offers_.takes_engine(s_.engine())) choose_block();
+      }
+    });
+  }
+
+ private:
+  void choose_block() {
+    for (const BlockShape& block : kBlocks) {
+      s_.workers = block.workers;
+      s_.warps = block.warps;
+      s_.feeder_warps = block.feeder_warps;
+      s_.blocks_per_sm = block.blocks_per_sm;
+      for (s_.rows = 2; s_.rows <= 8; s_.rows *= 2) {
+        choose_channels(tile_, s_, 8, [&] {
+          if (share_registers(target_, s_) && find_passes()) choose_tiles();
+        });
+      }
+    }
+  }
+
+  bool find_passes() {
+    // ptxas wants each wgmma to fit the registers that a thread starts with.
+    const int64_t widest = s_.uses_wgmma ? std::min<int64_t>(256, (s_.launch_registers() - 32) * 2) : kMaxCellValues;
+    const int64_t most_slots = std::min(widest / s_.tile_channels, volume(s_.cells.pass));
+    if (most_slots == 0) return false;
+    if (!tables_.contains(most_slots)) tables_[most_slots] = make_pass_table(tile_, s_.cells, most_slots);
+    s_.passes = tables_.at(most_slots);
+    return s_.passes != nullptr;
+  }
+
+  void choose_tiles() {
+    // Two-byte loads would leave half of each register idle while they are on their way.
+    const bool pairs = tile_.dtype != DType::Float32 && !tile_.input_channels_last && s_.cells.step[2] == 1 &&
+                       tile_.input[2].is_multiple_of(2);
+    for (const RowMode mode : {RowMode::Padded, RowMode::Aligned, RowMode::Whole, RowMode::Exact}) {
+      for (int64_t pixels = 1; pixels <= (pairs ? 2 : 1); ++pixels) {
+        tiles_.choose(tile_, s_, {mode, s_.tile_cells(), false, pixels}, &s_.passes->offsets,
+                      [&] { choose_slices(tile_, target_, s_, [&] { choose_stores(); }); });
+      }
+    }
+  }
+
+  void choose_stores() {
+    TileCost multiplying(tile_, s_, target_);
+    count_least_multiplies(multiplying, tile_, s_, target_);
+    if (multiplying.least_seconds() > offers_.bound()) return;
+    choose_staging(tile_, s_, [&] {
+      TileCost cost = multiplying;
+      cost.count_epilogue();
+      if (cost.least_seconds() > offers_.bound()) return;
+      choose_chunks(tile_, s_, [&] { choose_feeding(tile_, target_, s_, [&] { offer(cost); }); });
+    });
+  }
+
+  void offer(const TileCost& cost) {
+    const Estimate time = estimate(cost, tile_, s_, target_);
+    if (time.total > offers_.bound()) return;
+    offers_.add({s_.text(), time.total, [&problem = problem_, &target = target_, s = s_, time](const Solve& solve) {
+                   return write_code(problem, s, time, target, solve);
+                 }});
+  }
+
+  const KernelProblem& problem_;
+  TileProblem tile_;
+  const Target& target_;
+  Offers& offers_;
+  TensorCoreSchedule s_;
+  TileChooser tiles_;
+  std::map<int64_t, std::shared_ptr<const PassTable>> tables_;
+};
+
+std::string offer(const KernelProblem& problem, const Target& target, Offers& offers) {
+  if (!problem.convolves()) return "there is no convolution";
+  if (!problem.anchor().as<ir::Convolution>()->allows_tensor_cores) return "math: ieee forbids tensor cores";
+  Search(problem, target, offers).run();
+  return "";
+}
+
+}  // namespace
+
+std::string TensorCoreSchedule::text() const {
+  constexpr std::array kRowModes{"padded", "aligned", "whole", "exact"};
+  constexpr std::array kWeights{"resident", "bulk", "async"};
+  return words(engine(), str("workers=", workers, "x", warps, " feeders=", feeder_warps,
+                             " rows=", kRowModes.at(static_cast<int>(tiles->mode)), " pixels=", tiles->pixel_vector,
+                             " chunk=", feeding.chunk_units, " keep=", feeding.keeps_patch,
+                             " weights=", kWeights.at(feeding.weights), " stage=", feeding.stage_bytes / 1024,
+                             " shared=", shared_bytes / 1024));
+}
+
+const Family kTensorCoreFamily{"tensor cores", offer};
+
+}  // namespace upfuse::compiler

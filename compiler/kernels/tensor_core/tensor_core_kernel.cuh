@@ -1,0 +1,171 @@
+#pragma once
+
+// A convolution on tensor cores. A block has `K::workers` workers, each with its own tiles and its own loader
+// warps. They share the weights, and one's epilogue overlaps another's multiplies.
+
+#include "epilogue.cuh"
+#include "multipliers.cuh"
+#include "staged_store.cuh"
+
+namespace upfuse {
+
+template <class K, class Multiplier>
+class TensorCoreWorker {
+ public:
+  UPFUSE_INLINE TensorCoreWorker(const K& k, int warp)
+      : k_(k),
+        worker_{warp / K::warps, warp % K::warps},
+        patch_(F::patch_ring(worker_.index)),
+        weights_(F::weight_ring()) {}
+
+  UPFUSE_INLINE void run() {
+    if constexpr (!F::kStreams) barrier_wait(F::resident_barrier(), 0);
+    T::for_each_tile(k_, worker_.index, [&](Index tile) UPFUSE_INLINED {
+      const typename F::PatchRing start = patch_;
+      resident_ = weights_.memory;
+#pragma unroll 1
+      for (int i = 0; i < T::kJobs; ++i) {
+        if (K::keeps_patch) patch_ = start;
+        run_job(tile, T::first_job() + i, !K::keeps_patch || i == T::kJobs - 1);
+      }
+    });
+  }
+
+ private:
+  using T = Tiling<K>;
+  using F = Feeders<K>;
+  using Index = typename K::Index;
+  using Sums = Fragment<K, typename K::Level0>;
+
+  /// The barriers that a stage arrives at when it is done with its operands; 0 for none.
+  struct Releases {
+    u32 patch = 0, weights = 0;
+
+    UPFUSE_INLINE void send() const {
+      barrier_arrive(patch, lane_index() < Multiplier::kReporters && patch != 0);
+      if constexpr (F::kStreams) barrier_arrive(weights, lane_index() < Multiplier::kReporters && weights != 0);
+    }
+  };
+
+  static UPFUSE_INLINE float& sum_of(Accumulators<K>& sums, int row, int phase, int column) {
+    return sums[row / 2][K::slot_of(phase) * K::tile_channels / 2 + column / 2 * 4 + row % 2 * 2 + column % 2];
+  }
+
+  UPFUSE_INLINE void run_job(Index tile, int index, bool frees_patch) {
+    const Job<K> job(k_, worker_, tile, index);
+    float biases[T::kColumns];
+#pragma unroll
+    for (int column = 0; column < T::kColumns; ++column) {
+      biases[column] = k_.bias(job.template spot<typename K::Level0>(0, 0, column));
+      pin(biases[column]);
+    }
+    // Where there are registers to keep it in, the bias is added last, and nothing waits for its load.
+    Accumulators<K> sums;
+    Sums::for_each([&](int row, int phase, int column) {
+      sum_of(sums, row, phase, column) = K::adds_bias_last ? 0.0f : biases[column];
+    });
+    F::with_routine(index, [&](auto routine) UPFUSE_INLINED { multiply<decltype(routine)::value>(sums, frees_patch); });
+    if (K::workers > 1 && tile >= k_.tiles()) return;
+    Sums result;
+    result.for_each([&](int row, int phase, int column) {
+      result.values[row][phase][column] =
+          sum_of(sums, row, phase, column) + (K::adds_bias_last ? biases[column] : -0.0f);
+    });
+    // Made again, so that it takes no registers during the multiplies.
+    k_.epilogue(Job<K>(k_, worker_, tile, index), result);
+  }
+
+  template <int RoutineIndex>
+  UPFUSE_INLINE void multiply(Accumulators<K>& sums, bool frees_patch) {
+    constexpr Routine routine = K::routines[RoutineIndex];
+    constexpr int kFirst = routine.first_stage, kEnd = routine.end_stage;
+    Releases pending;
+    Multiplier::settle(sums);
+#pragma unroll 1
+    for (int chunk = 0; chunk < F::kChunks; ++chunk, patch_.advance()) {
+      patch_.wait_filled();
+      if constexpr (F::kWorkersPublish) publish_shared();
+      const u32 patch_release = frees_patch ? patch_.freed() : 0;
+      if constexpr (kFirst == kEnd) {  // phases without taps
+        sync_warp();
+        Releases{patch_release, 0}.send();
+      }
+      for_constants<kFirst, kEnd>([&](auto index) UPFUSE_INLINED {
+        constexpr Stage stage = K::stages[decltype(index)::value];
+        if constexpr (F::kStreams) weights_.wait_filled();
+        Multiplier::template start<stage.first_product, stage.end_product>(
+            sums, patch_.data() + Multiplier::patch_offset(worker_.warp), F::kStreams ? weights_.data() : resident_);
+        const Releases own{index.value == kEnd - 1 ? patch_release : 0, weights_.freed()};
+        if constexpr (Multiplier::kRunsAhead) {
+          Multiplier::wait_for_previous();
+          pending.send();
+          pending = own;
+        } else {
+          own.send();
+        }
+        if constexpr (F::kStreams) weights_.advance();
+        resident_ += stage.bytes;
+      });
+    }
+    if constexpr (Multiplier::kRunsAhead && kFirst != kEnd) {
+      Multiplier::wait_for_all(sums);
+      pending.send();
+    }
+  }
+
+  const K& k_;
+  Worker worker_;
+  typename F::PatchRing patch_;
+  typename F::WeightRing weights_;
+  /// The next stage's weights, when they are not streamed.
+  u32 resident_ = 0;
+};
+
+/// Sends a worker's staged results on their way while it multiplies again.
+template <class K>
+UPFUSE_INLINE void run_copier(const K& k, int warp) {
+  using T = Tiling<K>;
+  Worker worker{warp / K::copiers, warp % K::copiers};
+  T::for_each_tile(k, worker.index, [&](typename K::Index tile) UPFUSE_INLINED {
+#pragma unroll 1
+    for (int i = 0; i < T::kJobs && tile < k.tiles(); ++i) k.copy_out(Job<K>(k, worker, tile, T::first_job() + i));
+  });
+}
+
+template <template <class> class Multiplier, class K>
+UPFUSE_INLINE void run_tensor_core_kernel(const K& k) {
+  using F = Feeders<K>;
+  constexpr int kWorkerWarps = K::workers * K::warps;
+  static_assert((K::weight_slots + K::workers * K::patch_slots) * 16 <= kStagingBarriersAt);
+  static_assert(kStagingBarriersAt + K::workers * K::staging_buffers * 16 <= kZeroAt);
+  if (thread_index() == 0) {
+    F::weight_ring().init(K::bulk_weights ? 1 : 32, kWorkerWarps * Multiplier<K>::kReporters);
+    for (int worker = 0; worker < K::workers; ++worker) {
+      F::patch_ring(worker).init(K::loader_warps * 32, K::warps * Multiplier<K>::kReporters);
+    }
+    if constexpr (!F::kStreams) barrier_init(F::resident_barrier(), K::uses_wgmma ? 1 : K::threads);
+    store_shared<4>(shared_memory() + kZeroAt, {as_bits(-0.0f)});
+    if constexpr (K::copiers > 0) StagingBuffers<K>::init();
+  }
+  if constexpr (K::uses_wgmma || K::bulk_weights) publish_shared();
+  sync_block();
+  if constexpr (!F::kStreams) F::load_all_weights(k);
+
+  const int warp = warp_index();
+  if (warp < kWorkerWarps) {
+    if constexpr (K::worker_registers > 0) take_registers<K::worker_registers>();
+    TensorCoreWorker<K, Multiplier<K>>(k, warp).run();
+  } else {
+    if constexpr (K::worker_registers > 0) give_up_registers<K::feeder_registers>();
+    const int feeder = warp - kWorkerWarps - K::workers * K::copiers;
+    if (feeder < 0) {
+      if constexpr (K::copiers > 0) run_copier(k, warp - kWorkerWarps);
+    } else if (feeder < K::workers * K::loader_warps) {
+      F::load_patches(k, feeder / K::loader_warps, feeder % K::loader_warps * 32 + lane_index());
+    } else if (feeder == K::workers * K::loader_warps) {
+      if constexpr (F::kStreams) F::stream_weights(k);
+    }
+  }
+}
+
+}  // namespace upfuse

@@ -1,0 +1,109 @@
+#include "compiler/partition/epilogues.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace upfuse::compiler {
+namespace {
+
+using namespace ir;
+
+bool tiles_its_input(const Graph& graph, const Node& node, const PoolOp& pool) {
+  if (pool.kind == PoolOp::AdaptiveAverage || pool.kernel != pool.stride) return false;
+  for (size_t i = 0; i < pool.kernel.size(); ++i) {
+    const Size whole_windows = floor_div(graph[node.operands[0]].shape[i + 2], pool.kernel[i]);
+    if (pool.padding[i] != 0 || pool.dilation[i] != 1 || node.shape[i + 2] != whole_windows) return false;
+  }
+  return true;
+}
+
+/// Whether a tile can hold whole rows of the output without leaving many of its cells idle.
+bool holds_whole_rows(const Graph& graph, const Node& conv, const Triple& pool) {
+  constexpr int64_t kMostCells = 128, kMostPixels = 256, kMostPhases = 16;
+  const ConvAxis& axis = conv.as<Convolution>()->axes.back();
+  const Size& width = conv.shape.back();
+  if (!width.is_fixed() || graph[conv.operands[Convolution::Input]].shape.back() == 1) return false;
+  const int64_t cell = std::lcm(axis.up / std::gcd(axis.up, axis.down), pool[2]);
+  const int64_t cells = ceil_div(width.hint(), cell);
+  return cells <= kMostCells && width.hint() <= kMostPixels && pool[0] * pool[1] * cell <= kMostPhases &&
+         2 * whole_row_pitch(cells) <= 3 * cells;
+}
+
+Verdict level_of_pointwise(const Graph& graph, const Group& group, const Node& node, const Triple& pool) {
+  const Node& conv = graph[group.anchor];
+  const Size width = floor_div(conv.shape.back(), pool[2]);
+  for (const NodeId operand : node.operands) {
+    if (!group.members.contains(operand)) continue;
+    Shape shape = graph[operand].shape;
+    if (node.rank() == conv.rank() && node.shape[1] == conv.shape[1]) shape[1] = conv.shape[1];
+    if (node.shape.back() == width) shape.back() = width;
+    if (node.shape != shape) return "it broadcasts the tile to a larger shape";
+  }
+  return Level{pool, node.shape[1] != conv.shape[1], node.shape.back() != width};
+}
+
+Verdict level_of_reduce(const Node& conv, const Reduce& reduce, Level level) {
+  const bool along_row = reduce.axes == std::vector{conv.rank() - 1};
+  if ((reduce.axes != std::vector{1} && !along_row) || reduce.channel_block > 1)
+    return "it reduces beyond a pixel's channels or a row";
+  if (reduce.reducer == Reducer::Moments || reduce.reducer == Reducer::ExpSum) return "it reduces too many values";
+  if (!along_row && conv.as<Convolution>()->groups > 1)
+    return "the channels of different groups lie in different tiles";
+  (along_row ? level.narrowed : level.reduced) = true;
+  return level;
+}
+
+Verdict level_of(const Graph& graph, const Group& group, const Node& node) {
+  std::optional<Level> level;
+  for (const NodeId operand : node.operands) {
+    const auto member = group.members.find(operand);
+    if (member == group.members.end()) continue;
+    if (level && level->pool != member->second.pool) return "its operands are pooled differently";
+    level = member->second;
+  }
+  if (node.as<Pointwise>() != nullptr) return level_of_pointwise(graph, group, node, level->pool);
+  if (const auto* reduce = node.as<Reduce>()) return level_of_reduce(graph[group.anchor], *reduce, *level);
+  const auto* window = node.as<Window>();
+  if (window == nullptr) return "it reads other pixels than the tile's";
+  if (!tiles_its_input(graph, node, window->pool)) return "its windows overlap or cross the edge";
+  const Ints& kernel = window->pool.kernel;
+  for (size_t i = 0; i < kernel.size(); ++i) level->pool[3 - kernel.size() + i] *= kernel[i];
+  return *level;
+}
+
+}  // namespace
+
+Verdict join_tile(const Graph& graph, const Group& group, const Node& node) {
+  Verdict verdict = level_of(graph, group, node);
+  const auto* level = std::get_if<Level>(&verdict);
+  if (level == nullptr || node.as<Pointwise>() != nullptr) return verdict;
+  const Node& conv = graph[group.anchor];
+  Group larger = group;
+  larger.members[graph.size()] = *level;
+  const Triple pool = larger.pool();
+  const int64_t channels = larger.reduces() ? round_up(conv.shape[1].hint(), 8) : 8;
+  if (*std::max_element(pool.begin(), pool.end()) > kMaxCellValues || volume(pool) * channels > kMaxCellValues ||
+      (larger.narrows() && larger.reduces())) {
+    return "the values that it combines do not fit in registers";
+  }
+  if (larger.narrows() && !holds_whole_rows(graph, conv, pool)) return "whole rows do not fill a tile";
+  return verdict;
+}
+
+bool can_gather(const Graph& graph, const Group& group, const Node& reduction) {
+  // A tile then keeps to one sample, which leaves most of it idle where samples are small.
+  constexpr int64_t kLeastPixels = 512;
+  if (group.kind != Group::Tile) return false;
+  const Shape& full = graph[group.anchor].shape;
+  const bool takes_all_pixels =
+      std::all_of(reduction.shape.begin() + 2, reduction.shape.end(), [](const Size& size) { return size == 1; });
+  return takes_all_pixels && elements(Shape(full.begin() + 2, full.end())).hint() >= kLeastPixels;
+}
+
+bool can_concatenate(const Group& group, NodeId id, const Node& reader) {
+  const auto* concat = reader.as<Concat>();
+  return group.kind == Group::Tile && concat != nullptr && concat->axis == 1 && reader.shape[1].is_fixed() &&
+         !group.members.at(id).reduced && std::count(reader.operands.begin(), reader.operands.end(), id) == 1;
+}
+
+}  // namespace upfuse::compiler

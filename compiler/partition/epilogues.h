@@ -1,0 +1,20 @@
+#pragma once
+
+// What a tile kernel's epilogue can hold. Whatever is accepted here has a schedule by both routes.
+
+#include "compiler/problem/group.h"
+
+namespace upfuse::compiler {
+
+/// A level to join the group at, or the reason not to.
+using Verdict = std::variant<Level, std::string>;
+
+Verdict join_tile(const ir::Graph& graph, const Group& group, const ir::Node& node);
+
+/// Whether the group can leave partial results of `reduction`, whose operand is a member.
+bool can_gather(const ir::Graph& graph, const Group& group, const ir::Node& reduction);
+
+/// Whether the group can write its member `id` straight into the tensor of `reader`.
+bool can_concatenate(const Group& group, ir::NodeId id, const ir::Node& reader);
+
+}  // namespace upfuse::compiler

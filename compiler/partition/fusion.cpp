@@ -1,0 +1,226 @@
+#include "compiler/partition/fusion.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+#include <set>
+
+#include "compiler/partition/epilogues.h"
+#include "compiler/passes/passes.h"
+
+namespace upfuse::compiler {
+namespace {
+
+using namespace ir;
+
+// Bounds on the instructions per element. An epilogue is unrolled about a hundred times, so its bound is what keeps
+// compile times short.
+constexpr int kMaxEpilogueCost = 250;
+constexpr int kMaxInlineCost = 1000;
+constexpr int kMaxRepeatedCost = 40;
+constexpr int kLoadCost = 2;
+
+class Fuser {
+ public:
+  explicit Fuser(const Graph& graph)
+      : graph_(graph),
+        users_(graph.users()),
+        is_output_(graph.size()),
+        last_anchor_(graph.size(), -1),
+        group_of_(graph.size(), -1) {
+    for (const NodeId output : graph.outputs) is_output_[output] = true;
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      for (const NodeId operand : graph[id].operands)
+        last_anchor_[id] = std::max(last_anchor_[id], last_anchor_[operand]);
+      if (is_anchor(id)) last_anchor_[id] = id;
+    }
+  }
+
+  std::vector<Fusion> run() {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (!is_anchor(id) || group_of_[id] >= 0) continue;
+      Fusion fusion = grow(id);
+      if (fusion.group.kind != Group::Rows || !gather(fusion)) add(std::move(fusion));
+    }
+    add_maps();
+    for (Fusion& fusion : fusions_) find_stored(fusion);
+    // A group reads only what earlier anchors lead to, and a map runs right after the last of its anchors.
+    const auto place = [&](const Fusion& f) { return std::pair(last_anchor_[f.group.anchor], f.group.anchor); };
+    llvm::sort(fusions_, [&](const Fusion& a, const Fusion& b) { return place(a) < place(b); });
+    return std::move(fusions_);
+  }
+
+ private:
+  [[nodiscard]] bool is_anchor(NodeId id) const {
+    return graph_[id].as<Convolution>() != nullptr || graph_[id].as<Reduce>() != nullptr;
+  }
+
+  [[nodiscard]] Fusion grow(NodeId anchor) const {
+    const bool is_tile = graph_[anchor].as<Convolution>() != nullptr;
+    Fusion fusion{{is_tile ? Group::Tile : Group::Rows, anchor, {{anchor, {{1, 1, 1}, !is_tile}}}}};
+    Group& group = fusion.group;
+    std::set<NodeId> offered(users_[anchor].begin(), users_[anchor].end());
+    if (!is_tile) {
+      for (const NodeId sibling : users_[graph_[anchor].operands[0]]) {
+        if (sibling > anchor && shares_pass(anchor, sibling)) offered.insert(sibling);
+      }
+    }
+    int cost = 0;
+    for (; !offered.empty(); offered.erase(offered.begin())) {
+      const NodeId id = *offered.begin();
+      if (group_of_[id] >= 0 || !has_operands_ready(group, id)) continue;
+      const Verdict verdict = cost > kMaxEpilogueCost ? "the kernel is long enough"
+                              : is_tile               ? join_tile(graph_, group, graph_[id])
+                                                      : join_rows(group, id);
+      if (const auto* reason = std::get_if<std::string>(&verdict)) {
+        fusion.refusals[id] = *reason;
+        continue;
+      }
+      group.members[id] = std::get<Level>(verdict);
+      cost += own_cost(graph_[id]);
+      offered.insert(users_[id].begin(), users_[id].end());
+    }
+    return fusion;
+  }
+
+  void add(Fusion fusion) {
+    for (const auto& member : fusion.group.members) group_of_[member.first] = static_cast<int>(fusions_.size());
+    fusions_.push_back(std::move(fusion));
+  }
+
+  /// Makes the rows a statistic of the tile that computes their operand, unless they are read again anyway.
+  bool gather(const Fusion& rows) {
+    const Node& reduction = graph_[rows.group.anchor];
+    const int source = group_of_[reduction.operands[0]];
+    if (source < 0 || llvm::any_of(rows.group.members, [](const auto& member) { return !member.second.reduced; }))
+      return false;
+    Fusion& tile = fusions_[source];
+    if (!tile.group.members.contains(reduction.operands[0]) || !can_gather(graph_, tile.group, reduction)) return false;
+    Group& statistic = tile.group.statistics.emplace_back(Group{Group::Rows, rows.group.anchor});
+    // It now runs right after the tile, when less is ready.
+    const auto is_ready = [&](NodeId id) {
+      return last_anchor_[id] < tile.group.anchor || (group_of_[id] == source && !tile.group.members.contains(id));
+    };
+    for (const auto& [id, level] : rows.group.members) {
+      if (!is_anchor(id) && !llvm::all_of(graph_[id].operands, is_ready)) continue;
+      statistic.members[id] = level;
+      group_of_[id] = source;
+      tile.refusals.erase(id);
+    }
+    tile.refusals.insert(rows.refusals.begin(), rows.refusals.end());
+    return true;
+  }
+
+  void find_stored(Fusion& fusion) const {
+    const Group& group = fusion.group;
+    for (const auto& member : group.members) {
+      const NodeId id = member.first;
+      std::vector<NodeId> readers = users_[id];
+      std::erase_if(readers, [&](NodeId user) { return group.serves(user); });
+      if (readers.empty() && !is_output_[id]) continue;
+      fusion.stored.push_back(id);
+      if (is_output_[id] || readers.size() > 1 || group_of_[readers[0]] < 0) continue;
+      if (!can_concatenate(group, id, graph_[readers[0]])) continue;
+      fusion.concatenated[id] = readers[0];
+      fusion.refusals.erase(readers[0]);
+    }
+    for (const Group& statistic : group.statistics) {
+      for (const auto& member : statistic.members) {
+        const auto is_outside = [&](NodeId user) { return !statistic.serves(user); };
+        if (is_output_[member.first] || llvm::any_of(users_[member.first], is_outside))
+          fusion.stored.push_back(member.first);
+      }
+    }
+  }
+
+  [[nodiscard]] bool has_operands_ready(const Group& group, NodeId id) const {
+    const std::vector<NodeId>& operands = graph_[id].operands;
+    return llvm::all_of(operands, [&](NodeId operand) {
+      return group.members.contains(operand) || last_anchor_[operand] < group.anchor;
+    });
+  }
+
+  /// Two fields of one reducer over one operand.
+  [[nodiscard]] bool shares_pass(NodeId anchor, NodeId other) const {
+    const Reduce& a = *graph_[anchor].as<Reduce>();
+    const auto* b = graph_[other].as<Reduce>();
+    return b != nullptr && graph_[anchor].operands == graph_[other].operands && a.reducer == b->reducer &&
+           a.axes == b->axes && a.channel_block == b->channel_block;
+  }
+
+  [[nodiscard]] Verdict join_rows(const Group& group, NodeId id) const {
+    const Node& node = graph_[id];
+    const Node& anchor = graph_[group.anchor];
+    const Shape& full = graph_[anchor.operands[0]].shape;
+    const Level per_row{{1, 1, 1}, true};
+    if (shares_pass(group.anchor, id)) return per_row;
+    const bool reads_elements = std::any_of(node.operands.begin(), node.operands.end(), [&](NodeId operand) {
+      return group.members.contains(operand) && !group.members.at(operand).reduced;
+    });
+    if (const auto* reduce = node.as<Reduce>()) {
+      const bool same_rows = reduce->axes == anchor.as<Reduce>()->axes && reduce->channel_block == 1;
+      return same_rows && reads_elements ? Verdict(per_row) : "it reduces other rows";
+    }
+    if (node.as<Pointwise>() == nullptr) return "it reads other elements than the row's";
+    if (node.shape == anchor.shape && !reads_elements) return per_row;
+    if (node.shape != full || anchor.as<Reduce>()->channel_block > 1) return "it has another shape than the rows";
+    if (elements(full).hint() / elements(anchor.shape).hint() > kLongRow) return "the rows are too long to read twice";
+    return Level{};
+  }
+
+  /// Whether `user` makes an element of `id` be evaluated several times.
+  [[nodiscard]] bool repeats(NodeId user, NodeId id) const {
+    const Node& node = graph_[user];
+    if (node.as<Convolution>() != nullptr) return true;
+    // Two readers at different places share nothing, so a chain of such pairs would double the work with each link.
+    if (node.as<Pointwise>() == nullptr && node.as<Reduce>() == nullptr && users_[id].size() > 1) return true;
+    if (const auto* window = node.as<Window>()) return window->pool.kernel != window->pool.stride;
+    return node.as<Concat>() != nullptr || elements(node.shape).hint() >= 2 * elements(graph_[id].shape).hint();
+  }
+
+  /// Gives a kernel of its own to each output outside the groups, and to what would be dear to compute again.
+  void add_maps() {
+    std::vector<int64_t> costs(graph_.size(), kLoadCost);
+    std::vector<bool> pools(graph_.size());
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const Node& node = graph_[id];
+      if (group_of_[id] >= 0 || node.operands.empty()) continue;
+      int64_t cost = own_cost(node);
+      bool has_pool = node.as<Window>() != nullptr;
+      for (const NodeId operand : std::set(node.operands.begin(), node.operands.end())) {
+        if (graph_.constant_value(operand)) continue;
+        cost += graph_[operand].known_at_bind == node.known_at_bind ? costs[operand] : kLoadCost;
+        has_pool |= pools[operand];
+      }
+      const std::vector<NodeId>& users = users_[id];
+      const bool repeated = llvm::any_of(users, [&](NodeId user) { return repeats(user, id); });
+      const bool unrolled = llvm::any_of(users, [&](NodeId user) { return group_of_[user] >= 0; });
+      const bool dear =
+          has_pool ? repeated || users.size() > 1 || unrolled : (repeated || unrolled) && cost > kMaxRepeatedCost;
+      if (dear || cost > kMaxInlineCost || is_output_[id] || has_empty_pieces(node)) {
+        add({{Group::Map, id, {{id, {}}}}});
+      } else {
+        costs[id] = cost;
+        pools[id] = has_pool;
+      }
+    }
+  }
+
+  const Graph& graph_;
+  std::vector<std::vector<NodeId>> users_;
+  std::vector<bool> is_output_;
+  /// The last convolution or reduction that a node is or depends on.
+  std::vector<NodeId> last_anchor_;
+  std::vector<int> group_of_;
+  std::vector<Fusion> fusions_;
+};
+
+}  // namespace
+
+std::vector<Fusion> fuse(const Graph& graph) { return Fuser(graph).run(); }
+
+bool has_empty_pieces(const Node& node) {
+  // Only a batch may be 0.
+  return node.as<Concat>() != nullptr && node.as<Concat>()->axis == 0 && !node.shape[0].is_fixed();
+}
+
+}  // namespace upfuse::compiler

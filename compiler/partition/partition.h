@@ -1,0 +1,55 @@
+#pragma once
+
+// Which nodes share a kernel, which values are stored, and in which layout and dtype.
+
+#include "compiler/problem/problem.h"
+#include "compiler/toolchain/target.h"
+
+namespace upfuse::compiler {
+
+/// A convolution's weights as its problem sees them: the spec's weight, with the scale and the mixes applied.
+struct Filters {
+  /// `source` is the weight itself, or a constant that is cut from it.
+  BufferId weight = 0, source = 0;
+  ir::Convolution conv;
+  /// The scale is `factor`, times a constant of one value or of one for each output channel.
+  float factor = 1;
+  std::optional<BufferId> scale = {};
+};
+
+struct Partition {
+  struct Part {
+    Task task;
+    /// The names that the user gave to its ops.
+    std::vector<std::string> layers = {};
+    /// Why it ends where it does.
+    std::vector<std::string> refusals = {};
+  };
+
+  /// The graph that it was cut from.
+  ir::Graph graph;
+  Ints dim_hints;
+  std::vector<Buffer> buffers = {};
+
+  // `bind` fills the constants in this order.
+  /// Weights as they are, in float32.
+  std::map<BufferId, BufferId> copies = {};
+  /// What follows from the weights alone.
+  std::vector<Task> folding = {};
+  /// These get their shapes from the kernels that read them.
+  std::map<BufferId, Filters> filters = {};
+
+  /// The work of a run, in order.
+  std::vector<Part> parts = {};
+};
+
+/// The time that it takes to compute a problem's convolution and its epilogue.
+using Estimator = std::function<double(const KernelProblem&)>;
+
+/// With an estimator, convolutions run a second time where that is quicker than storing their results.
+Partition partition(const ir::Spec& spec, ir::Graph graph, const Target& target, const Estimator& estimator);
+
+/// A problem on its own. Its operands are the inputs, its results the outputs, and its filters the one weight.
+Partition partition_of(const KernelProblem& problem);
+
+}  // namespace upfuse::compiler

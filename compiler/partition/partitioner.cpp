@@ -1,0 +1,188 @@
+#include "compiler/partition/partitioner.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+#include "ir/text.h"
+
+namespace upfuse::compiler {
+namespace {
+
+using namespace ir;
+
+/// Channels come last in what a convolution reads, at once or through other ops. The rest has the spec's layout.
+std::vector<Layout> choose_layouts(const Graph& graph, Layout usual) {
+  std::vector<bool> feeds_convolution(graph.size());
+  std::vector<Layout> layouts(graph.size());
+  for (NodeId id = graph.size(); id-- > 0;) {
+    const Node& node = graph[id];
+    if (const auto* conv = node.as<Convolution>()) {
+      const NodeId input = node.operands[Convolution::Input];
+      if (graph[input].shape[1].hint() / conv->groups >= 8) feeds_convolution[input] = true;
+    } else if (feeds_convolution[id] && node.as<Reduce>() == nullptr) {
+      for (const NodeId operand : node.operands) feeds_convolution[operand] = graph[operand].rank() == node.rank();
+    }
+    layouts[id] = feeds_convolution[id] ? Layout::ChannelsLast : usual;
+  }
+  return layouts;
+}
+
+/// The weight whose elements the node has, in their order.
+const Argument* reshaped_weight(const Graph& graph, NodeId id) {
+  const auto* reindex = graph[id].as<Reindex>();
+  if (reindex == nullptr) return graph[id].as<Argument>();
+  const Node& operand = graph[graph[id].operands[0]];
+  return reindex->map.keeps_order(operand.shape, graph[id].shape) ? operand.as<Argument>() : nullptr;
+}
+
+Group map_of(NodeId id) { return {Group::Map, id, {{id, {}}}}; }
+
+std::string layer_name(const Spec& spec, int op) { return printable(spec.values[spec.ops[op].result].name); }
+
+std::vector<std::string> layers_of(const Spec& spec, const Graph& graph, const Task& task) {
+  std::set<int> ops;
+  for (NodeId id = 0; id < task.problem.graph.size(); ++id) {
+    const Node& node = graph[task.nodes[id]];
+    if (!task.problem.graph[id].origin || !node.origin) continue;
+    ops.insert(node.origin->op);
+    ops.insert(node.absorbed.begin(), node.absorbed.end());
+  }
+  std::vector<std::string> names;
+  names.reserve(ops.size());
+  for (const int op : ops) names.push_back(layer_name(spec, op));
+  return names;
+}
+
+}  // namespace
+
+Partitioner::Partitioner(const Spec& spec, Graph graph)
+    : spec_(spec),
+      result_{std::move(graph), spec.dim_hints},
+      graph_(result_.graph),
+      layouts_(choose_layouts(graph_, spec.layout)),
+      is_ready_(graph_.size()) {
+  int index = 0;
+  for (const ValueId id : spec.with_role(Value::Weight))
+    weights_[id] = add_buffer({.role = Buffer::Weight, .shape = spec.values[id].shape, .index = index++}).buffer;
+  for (NodeId id = 0; id < graph_.size(); ++id) {
+    const auto* argument = graph_[id].as<Argument>();
+    if (argument == nullptr || argument->is_weight) continue;
+    // Inputs are the spec's first values.
+    places_.emplace(id, add_buffer({Buffer::Input, graph_[id].shape, spec.dtype, spec.layout, 0, argument->value}));
+    is_ready_[id] = true;
+  }
+  index = 0;
+  for (const NodeId id : graph_.outputs)
+    places_.emplace(id, add_buffer({Buffer::Output, graph_[id].shape, spec.dtype, spec.layout, 0, index++}));
+}
+
+void Partitioner::add(const Fusion& fusion) {
+  const NodeId anchor = fusion.group.anchor;
+  if (graph_[anchor].known_at_bind) {
+    constant_of(anchor);
+    return;
+  }
+  if (written_pieces_.contains(anchor) || has_empty_pieces(graph_[anchor])) return add_pieces(anchor);
+  Cutter::Results results;
+  for (const NodeId id : fusion.stored) {
+    const auto concat = fusion.concatenated.find(id);
+    if (concat == fusion.concatenated.end()) {
+      results.emplace_back(id, place_of(id));
+      continue;
+    }
+    const std::vector<NodeId>& pieces = graph_[concat->second].operands;
+    results.emplace_back(id, place_of_piece(concat->second, llvm::find(pieces, id) - pieces.begin()));
+    written_pieces_[concat->second].insert(id);
+  }
+  add_part(fusion.group, results);
+  for (const NodeId id : fusion.stored) is_ready_[id] = !fusion.concatenated.contains(id);
+  for (const auto& [id, reason] : fusion.refusals) {
+    const std::shared_ptr<const Origin>& origin = graph_[id].origin;
+    result_.parts.back().refusals.push_back(str("stops before ", origin ? layer_name(spec_, origin->op) : "the output",
+                                                " (", title(graph_[id]), "): ", reason));
+  }
+}
+
+Task Partitioner::without_stores(const Fusion& fusion) {
+  Cutter::Results results;
+  for (const NodeId id : fusion.stored) {
+    if (!fusion.group.members.contains(id)) results.emplace_back(id, places_.at(id));
+  }
+  return cut(fusion.group, results);
+}
+
+Stored Partitioner::add_buffer(Buffer buffer) {
+  result_.buffers.push_back(std::move(buffer));
+  return {static_cast<BufferId>(result_.buffers.size()) - 1, result_.buffers.back().view()};
+}
+
+const Stored& Partitioner::place_of(NodeId id) {
+  if (!places_.contains(id))
+    places_.emplace(id, add_buffer({Buffer::Temporary, graph_[id].shape, graph_[id].dtype, layouts_[id]}));
+  return places_.at(id);
+}
+
+Stored Partitioner::place_of_piece(NodeId concat, size_t index) {
+  const int axis = graph_[concat].as<Concat>()->axis;
+  const std::vector<NodeId>& pieces = graph_[concat].operands;
+  Size first = 0;
+  for (size_t i = 0; i < index; ++i) first = first + graph_[pieces[i]].shape[axis];
+  const Stored& whole = place_of(concat);
+  return {whole.buffer, whole.view.part(axis, first, graph_[pieces[index]].shape[axis])};
+}
+
+const Stored& Partitioner::constant_of(NodeId id) {
+  if (is_ready_[id]) return places_.at(id);
+  const Stored& place = places_.emplace(id, add_buffer({Buffer::Constant, graph_[id].shape})).first->second;
+  if (const Argument* weight = reshaped_weight(graph_, id)) {
+    result_.copies[place.buffer] = weights_.at(weight->value);
+  } else {
+    const auto lookup = [&](NodeId other) {
+      const bool is_stored = is_ready_[other] || reshaped_weight(graph_, other) != nullptr;
+      return is_stored ? std::optional(constant_of(other)) : std::nullopt;
+    };
+    result_.folding.push_back(Cutter(graph_, lookup).cut(map_of(id), {{id, place}}));
+  }
+  is_ready_[id] = true;
+  return place;
+}
+
+BufferId Partitioner::filters_of(NodeId conv) {
+  const std::vector<NodeId>& operands = graph_[conv].operands;
+  const std::optional<float> factor = graph_.constant_value(operands[Convolution::Scale]);
+  const NodeId source = operands[Convolution::Weight];
+  NodeId root = source;
+  while (graph_[root].as<Argument>() == nullptr) root = graph_[root].operands[0];
+  const BufferId weight = weights_.at(graph_[root].as<Argument>()->value);
+  Filters filters{weight, root == source ? weight : constant_of(source).buffer, *graph_[conv].as<Convolution>(),
+                  factor.value_or(1)};
+  if (!factor) filters.scale = constant_of(operands[Convolution::Scale]).buffer;
+  const BufferId id = add_buffer({Buffer::Constant}).buffer;
+  result_.filters.emplace(id, std::move(filters));
+  return id;
+}
+
+Task Partitioner::cut(const Group& group, const Cutter::Results& results) {
+  const auto lookup = [&](NodeId id) -> std::optional<Stored> {
+    if (graph_[id].known_at_bind) return constant_of(id);
+    const bool is_own = group.kind != Group::Map && group.serves(id);
+    return is_ready_[id] && !is_own ? std::optional(places_.at(id)) : std::nullopt;
+  };
+  return Cutter(graph_, lookup, [&](NodeId conv) { return filters_of(conv); }).cut(group, results);
+}
+
+void Partitioner::add_part(const Group& group, const Cutter::Results& results) {
+  Partition::Part& part = result_.parts.emplace_back(Partition::Part{cut(group, results)});
+  part.layers = layers_of(spec_, graph_, part.task);
+}
+
+void Partitioner::add_pieces(NodeId concat) {
+  const std::vector<NodeId>& pieces = graph_[concat].operands;
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    if (written_pieces_[concat].contains(pieces[i])) continue;
+    add_part(map_of(pieces[i]), {{pieces[i], place_of_piece(concat, i)}});
+    result_.parts.back().layers.push_back(layer_name(spec_, graph_[concat].origin->op));
+  }
+  is_ready_[concat] = true;
+}
+
+}  // namespace upfuse::compiler

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <set>
+
+#include "compiler/partition/fusion.h"
+#include "compiler/partition/partition.h"
+#include "compiler/problem/cutter.h"
+
+namespace upfuse::compiler {
+
+/// Gives each stored value a buffer, and cuts each group out as a task.
+class Partitioner {
+ public:
+  Partitioner(const ir::Spec& spec, ir::Graph graph);
+
+  /// Groups come in the order in which they run.
+  void add(const Fusion& fusion);
+  /// The task of an added group if it stored nothing but its statistics.
+  Task without_stores(const Fusion& fusion);
+  [[nodiscard]] BufferId buffer_of(ir::NodeId stored) const { return places_.at(stored).buffer; }
+  [[nodiscard]] Partition& result() { return result_; }
+
+ private:
+  Stored add_buffer(Buffer buffer);
+  /// Where the node will be stored: in its output, or in a new temporary.
+  const Stored& place_of(ir::NodeId id);
+  Stored place_of_piece(ir::NodeId concat, size_t index);
+  /// A node that follows from the weights, which gets a constant if it has none yet.
+  const Stored& constant_of(ir::NodeId id);
+  BufferId filters_of(ir::NodeId conv);
+  Task cut(const Group& group, const Cutter::Results& results);
+  void add_part(const Group& group, const Cutter::Results& results);
+  void add_pieces(ir::NodeId concat);
+
+  const ir::Spec& spec_;
+  Partition result_;
+  const ir::Graph& graph_;
+  std::vector<Layout> layouts_;
+  std::map<ir::ValueId, BufferId> weights_;
+  std::map<ir::NodeId, Stored> places_;
+  /// Nodes that earlier tasks have written to their places.
+  std::vector<bool> is_ready_;
+  /// For each concatenation, the pieces that tiles have written into it.
+  std::map<ir::NodeId, std::set<ir::NodeId>> written_pieces_;
+};
+
+}  // namespace upfuse::compiler

@@ -1,0 +1,97 @@
+#include "compiler/problem/problem.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+#include <set>
+
+#include "ir/text.h"
+
+namespace upfuse::compiler {
+namespace {
+
+using namespace ir;
+
+std::string describe(const Group& group) {
+  constexpr std::array kKinds{"tile", "rows", "map"};
+  std::string text = str(kKinds.at(group.kind), " from v", group.anchor, ":");
+  for (const auto& [id, level] : group.members) {
+    text += str(" v", id, volume(level.pool) > 1 ? str("/", join(level.pool, "x")) : "",
+                level.reduced ? "/reduced" : "", level.narrowed ? "/narrowed" : "");
+  }
+  text += "\n";
+  for (const Group& statistic : group.statistics) text += "then " + describe(statistic);
+  return text;
+}
+
+}  // namespace
+
+std::optional<Stored> KernelProblem::operand(NodeId id) const {
+  const auto* argument = graph[id].as<Argument>();
+  return argument != nullptr ? std::optional(Stored{argument->value, operands[argument->value]}) : std::nullopt;
+}
+
+KernelProblem::Reads KernelProblem::reads_of(const std::vector<NodeId>& nodes, const std::vector<NodeId>& given) const {
+  Reads reads;
+  std::set<NodeId> seen(given.begin(), given.end());
+  std::vector<NodeId> open = nodes;
+  while (!open.empty()) {
+    const Node& node = graph[open.back()];
+    const bool is_new = seen.insert(open.back()).second;
+    open.pop_back();
+    if (!is_new || node.known_at_bind) continue;
+    if (const auto* argument = node.as<Argument>()) reads.operands.push_back(argument->value);
+    reads.cost += own_cost(node);
+    llvm::append_range(open, node.operands);
+  }
+  llvm::stable_sort(reads.operands, [&](BufferId a, BufferId b) { return bytes_of({a}) > bytes_of({b}); });
+  return reads;
+}
+
+double KernelProblem::bytes_of(const std::vector<BufferId>& ids) const {
+  double total = 0;
+  for (const BufferId id : ids) total += static_cast<double>(operands[id].bytes().hint());
+  return total;
+}
+
+std::map<NodeId, DType> KernelProblem::rounded_early() const {
+  std::vector<bool> is_reduced(graph.size());
+  for (NodeId id = graph.size(); id-- > 0;) {
+    if (!is_reduced[id] && graph[id].as<Reduce>() == nullptr) continue;
+    for (const NodeId operand : graph[id].operands) is_reduced[operand] = true;
+  }
+  std::map<NodeId, DType> rounded;
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (is_reduced[graph.outputs[i]] && results[i].dtype != DType::Float32)
+      rounded[graph.outputs[i]] = results[i].dtype;
+  }
+  return rounded;
+}
+
+bool KernelProblem::changes_layout() const {
+  const View& result = results.at(0);
+  const size_t rank = result.shape.size();
+  if (group.kind != Group::Map || rank < 3 || rank > 5 || !result.whole[1].is_fixed()) return false;
+  if (!result.is_whole() && result.shape[1] == result.whole[1]) return false;
+  const std::vector<BufferId> sources = reads_of({group.anchor}).operands;
+  return !sources.empty() && operands[sources[0]].shape.size() == rank &&
+         !operands[sources[0]].has_order(result.layout);
+}
+
+std::string describe(const KernelProblem& problem) {
+  std::string text = str("dims ", bracketed(problem.dim_hints), "\n");
+  for (size_t i = 0; i < problem.operands.size(); ++i)
+    text += str("operand ", i, ": ", problem.operands[i].text(), "\n");
+  for (size_t i = 0; i < problem.results.size(); ++i) text += str("result ", i, ": ", problem.results[i].text(), "\n");
+  text += describe(problem.graph) + describe(problem.group);
+  // The generated code names these.
+  std::map<const Origin*, NodeId> firsts;
+  for (NodeId id = 0; id < problem.graph.size(); ++id) {
+    const Origin* origin = problem.graph[id].origin.get();
+    if (origin == nullptr) continue;
+    const auto [first, is_new] = firsts.try_emplace(origin, id);
+    text += str("v", id, " is of ", is_new ? origin->text : str("the op of v", first->second), "\n");
+  }
+  return text;
+}
+
+}  // namespace upfuse::compiler

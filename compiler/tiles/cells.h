@@ -1,0 +1,24 @@
+#pragma once
+
+// Cuts a convolution's output into cells, after each of which the pattern of taps repeats.
+
+#include "compiler/tiles/tile_problem.h"
+
+namespace upfuse::compiler {
+
+/// Phase p of cell q is output `cell * q + p + origin`. Its inputs are `step * q + offset`.
+struct Cells {
+  Triple cell, origin, step;
+  /// The phases that one job computes.
+  Triple pass;
+  /// The range of the offsets.
+  Triple first_offset, last_offset;
+  Extents count;
+
+  [[nodiscard]] int64_t passes() const { return volume(cell) / volume(pass); }
+};
+
+/// The ways to cut the problem that keep its pools inside a pass.
+std::vector<Cells> cell_choices(const TileProblem& problem);
+
+}  // namespace upfuse::compiler

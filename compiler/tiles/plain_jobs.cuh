@@ -1,0 +1,20 @@
+#pragma once
+
+#include "epilogue.cuh"
+#include "staged_store.cuh"
+
+namespace upfuse {
+
+/// Runs `source(job)` and the epilogue on each job of a block, which is one worker with one tile.
+template <class K, class Source>
+UPFUSE_INLINE void run_jobs(const K& k, const Source& source) {
+  using T = Tiling<K>;
+  Worker worker{0, warp_index()};
+#pragma unroll 1
+  for (int i = 0; i < T::kJobs; ++i) {
+    const Job<K> job(k, worker, block_index() / K::slices, T::first_job() + i);
+    k.epilogue(job, source(job));
+  }
+}
+
+}  // namespace upfuse

@@ -1,0 +1,118 @@
+#include "compiler/tiles/tiling_search.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+namespace upfuse::compiler {
+namespace {
+
+constexpr int64_t kMaxAccumulators = 128;
+constexpr int64_t kMaxSlices = 4096;
+
+int64_t longest_run(const TileProblem& problem, const Tiling& t, int64_t span) {
+  // Long runs serve channels-last tensors. Short ones let a few channels be staged at a time.
+  const auto is_last = [](const TileStore& store) { return store.layout == Layout::ChannelsLast; };
+  const bool reads_runs = problem.input_channels_last && (!problem.convolves || t.mixes_groups);
+  const bool wants_long = reads_runs || t.lanes == 1 || llvm::any_of(problem.stores, is_last);
+  int64_t run = wants_long ? 16 / static_cast<int64_t>(size_of(problem.dtype)) : 2;
+  int64_t multiple = std::gcd(t.columns(), span);
+  for (const TileStore& store : problem.stores) {
+    if (is_last(store) && !store.level.reduced)
+      multiple = std::gcd(multiple, std::gcd(store.first_channel, store.all_channels));
+  }
+  while (multiple % run != 0) run /= 2;
+  return run;
+}
+
+void choose_plain_block(const TileProblem& problem, Tiling& t, NextChoice next) {
+  const bool reduces_rows = !problem.row_reductions.empty();
+  for (const auto& [warps, lanes] : {std::pair{4, 1}, {4, 4}, {8, 4}, {16, 4}}) {
+    // A loading kernel has a channels-last side, where a lone lane would use half of each sector at a time.
+    if (problem.convolves ? warps > (reduces_rows ? 8 : 4) : lanes == 1 && problem.channels() >= 8) continue;
+    if (lanes == 1 && reduces_rows) continue;
+    t.warps = warps;
+    t.lanes = lanes;
+    for (t.rows = lanes == 4 ? 2 : 1; t.rows <= 8; t.rows *= 2) {
+      for (const bool mixes : {false, true}) {
+        t.mixes_groups = mixes;
+        if (!mixes || (problem.groups > 1 && problem.group_outputs < 4)) next();
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void choose_cells(const TileProblem& problem, Tiling& tiling, NextChoice next) {
+  for (const Cells& cells : cell_choices(problem)) {
+    tiling.cells = cells;
+    if (problem.row_reductions.empty() || cells.pass[2] == cells.cell[2]) next();
+  }
+}
+
+void choose_channels(const TileProblem& problem, Tiling& t, int64_t unit, NextChoice next) {
+  const int64_t span = t.mixes_groups ? problem.channels() : problem.group_outputs;
+  const int64_t most = kMaxAccumulators / (t.rows * volume(t.cells.pass)) * t.lanes;
+  std::set<int64_t> widths;
+  for (int64_t limit = most; limit >= unit && std::ssize(widths) < 3; limit /= 2) {
+    const int64_t width = round_up(ceil_div(span, ceil_div(span, limit / unit * unit)), unit);
+    if (width >= span || !problem.reduces_channels) widths.insert(width);
+  }
+  for (const int64_t width : widths) {
+    t.tile_channels = width;
+    t.channel_tiles = ceil_div(span, width) * (problem.channels() / span);
+    t.channel_run = longest_run(problem, t, span);
+    next();
+  }
+}
+
+void TileChooser::choose(const TileProblem& problem, Tiling& t, TileShape shape, const TapOffsets* offsets,
+                         NextChoice next) {
+  int64_t fewest = 0;
+  for (const bool span : {false, true}) {
+    shape.span_planes = span;
+    const auto [place, is_new] = known_.try_emplace({shape.mode, shape.size, span, shape.pixel_vector});
+    if (is_new) place->second = make_tiles(problem, t.cells, offsets, shape);
+    t.tiles = place->second;
+    // Running on into the next plane pays only where it saves tiles.
+    if (!t.tiles || (span && t.tiles->count.hint() * 50 > fewest * 49)) continue;
+    fewest = t.tiles->count.hint();
+    t.scratch_bytes = scratch_bytes(problem, t);
+    next();
+  }
+}
+
+void choose_slices(const TileProblem& problem, const Target& target, Tiling& t, NextChoice next) {
+  const int64_t passes = t.cells.passes();
+  const int64_t jobs = t.channel_tiles * passes;
+  const int64_t blocks = ceil_div(t.tiles->count.hint(), t.workers);
+  // A loading kernel loses nothing by it.
+  const int64_t wanted = problem.convolves ? target.multiprocessors * t.blocks_per_sm * 4 : blocks * jobs + 1;
+  int64_t previous = 0;
+  for (t.slices = 1; t.slices <= std::min({jobs, wanted, kMaxSlices}) && previous * blocks < wanted; ++t.slices) {
+    const bool even = jobs % t.slices == 0 && (t.jobs() % passes == 0 || passes % t.jobs() == 0);
+    if (!even || (t.slices < previous * 2 && t.slices != jobs)) continue;
+    previous = t.slices;
+    t.staging = {};
+    t.shared_bytes = t.epilogue_bytes();
+    next();
+  }
+}
+
+void choose_plain_tiling(const TileProblem& problem, const Target& target, Tiling& t, NextChoice next) {
+  choose_cells(problem, t, [&] {
+    TileChooser tiles;
+    choose_plain_block(problem, t, [&] {
+      choose_channels(problem, t, t.lanes, [&] {
+        const int64_t registers = round_up(t.accumulators() * 5 / 4 + (problem.convolves ? 56 : 40), 8);
+        t.blocks_per_sm = std::min<int64_t>(8, 2048 / t.warps / registers);
+        if (t.blocks_per_sm == 0) return;
+        tiles.choose(problem, t, {RowMode::Padded, t.tile_cells(), false, 1}, nullptr,
+                     [&] { choose_slices(problem, target, t, next); });
+      });
+    });
+  });
+}
+
+}  // namespace upfuse::compiler

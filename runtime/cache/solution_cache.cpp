@@ -1,0 +1,69 @@
+#include "runtime/cache/solution_cache.h"
+
+#include "compiler/toolchain/fingerprint.h"
+#include "compiler/toolchain/nvrtc.h"
+#include "runtime/archive/plan_fields.h"
+#include "runtime/cache/disk_cache.h"
+
+namespace upfuse::runtime {
+namespace {
+
+template <class T>
+std::string bytes_of(T value) {
+  Archive archive;
+  archive("value", value);
+  return archive.bytes();
+}
+
+template <class T>
+std::optional<T> read_value(const std::string& key, const Ints& dim_hints = {}) {
+  const std::optional<std::string> bytes = read_cache(key);
+  if (!bytes) return {};
+  Archive archive(*bytes);
+  archive.dim_hints = dim_hints;
+  T value;
+  archive("value", value);
+  return value;
+}
+
+std::string key_of_cards(int architecture) {
+  return compiler::hash_text(str("tuned cards ", compiler::fingerprint(), " ", architecture));
+}
+
+}  // namespace
+
+SolutionCache::SolutionCache(const compiler::Target& target, const compiler::SearchOptions& options,
+                             const std::string& card)
+    : setting_(str("solution ", compiler::fingerprint(), " ", quote(card), "\n", bytes_of(target))),
+      options_(str("route ", static_cast<int>(options.route), " ", quote(options.schedule), "\n")) {}
+
+std::string SolutionCache::key_of(const compiler::KernelProblem& problem) const {
+  return compiler::hash_text(str(setting_, problem.convolves() ? options_ : "", describe(problem)));
+}
+
+compiler::Solution SolutionCache::read(const compiler::KernelProblem& problem) const {
+  std::optional<compiler::KernelCode> code = read_value<compiler::KernelCode>(key_of(problem), problem.dim_hints);
+  return code ? std::make_shared<const compiler::KernelCode>(std::move(*code)) : nullptr;
+}
+
+void SolutionCache::write(const compiler::KernelProblem& problem, compiler::KernelCode code) const {
+  write_cache(key_of(problem), bytes_of(std::move(code)));
+}
+
+void fields(Archive& io, TunedCard& card) {
+  io("name", card.name);
+  io("target", card.target);
+}
+
+std::vector<TunedCard> tuned_cards(int architecture) {
+  return read_value<std::vector<TunedCard>>(key_of_cards(architecture)).value_or(std::vector<TunedCard>());
+}
+
+void remember_tuned_card(const TunedCard& card) {
+  std::vector<TunedCard> cards = tuned_cards(card.target.architecture);
+  std::erase_if(cards, [&](const TunedCard& other) { return other.name == card.name; });
+  cards.insert(cards.begin(), card);
+  write_cache(key_of_cards(card.target.architecture), bytes_of(cards));
+}
+
+}  // namespace upfuse::runtime

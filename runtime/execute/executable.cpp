@@ -1,0 +1,126 @@
+#include "runtime/execute/executable.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+#include "ir/text.h"
+#include "runtime/execute/cudnn_convolution.h"
+
+namespace upfuse::runtime {
+
+using compiler::Buffer;
+using compiler::BufferId;
+using compiler::Launch;
+using compiler::Step;
+
+constexpr size_t kMaxGeometriesKept = 4096;
+
+Executable::Executable(const Context& context, const ir::Spec& spec, CompiledPlan compiled)
+    : context_(context),
+      spec_(spec),
+      compiled_(std::move(compiled)),
+      plan_(*compiled_.plan),
+      constants_(context, plan_.constant_bytes) {
+  const Context::Aside aside(context_);
+  // Filled here first, so that a failure frees them while the context is current.
+  Loaded loaded;
+  for (const Step& step : llvm::concat<const Step>(plan_.steps, plan_.binding)) {
+    if (const Launch* launch = step.launch())
+      loaded.modules.try_emplace({launch->kernel, false}, *compiled_.cubins[launch->kernel], plan_.name_of(step),
+                                 *launch);
+  }
+  std::map<std::string, std::shared_ptr<CudnnConvolution>> distinct;
+  for (size_t i = 0; i < plan_.steps.size(); ++i) {
+    const auto* call = std::get_if<compiler::CudnnCall>(&plan_.steps[i].work);
+    if (call == nullptr) continue;
+    std::shared_ptr<CudnnConvolution>& convolution = distinct[describe(*call)];
+    if (!convolution) convolution = std::make_shared<CudnnConvolution>(context_, *call, plan_.dim_hints);
+    loaded.convolutions[i] = convolution;
+  }
+  for (const Buffer& buffer : plan_.buffers) {
+    if (buffer.role == Buffer::Table)
+      constants_.upload(buffer.contents.data(), buffer.offset.hint(), buffer.bytes().hint());
+  }
+  loaded_ = std::move(loaded);
+}
+
+Executable::~Executable() {
+  const Context::Aside aside(context_);
+  loaded_ = {};
+}
+
+const Module& Executable::module_for(const Launch& launch, bool is_wide, const Ints& dims, bool may_compile) const {
+  const std::pair key(launch.kernel, is_wide);
+  {
+    const std::lock_guard lock(mutex_);
+    if (const auto known = loaded_.modules.find(key); known != loaded_.modules.end()) return known->second;
+  }
+  const compiler::Kernel& kernel = plan_.kernels[launch.kernel];
+  if (kernel.source.empty() || !may_compile) {
+    refuse_dims(spec_, dims,
+                str("the kernels count in 32 bits, which these sizes exceed; ",
+                    kernel.source.empty() ? "give dims larger sizes to tune for" : "call reserve() with them first"));
+  }
+  const Cubin cubin = cubin_of("#define UPFUSE_WIDE_INDEX\n" + kernel.source, plan_.target);
+  const Context::Aside aside(context_);
+  const std::lock_guard lock(mutex_);
+  return loaded_.modules.try_emplace(key, *cubin, kernel.name, launch).first->second;
+}
+
+std::shared_ptr<const Geometry> Executable::geometry(std::span<const int64_t> dims, bool may_compile) const {
+  {
+    const std::lock_guard lock(mutex_);
+    if (const auto known = geometries_.find(dims); known != geometries_.end()) return known->second;
+  }
+  const auto geometry = std::make_shared<Geometry>(geometry_of(spec_, plan_, {dims.begin(), dims.end()}));
+  for (size_t i = 0; i < plan_.steps.size(); ++i) {
+    Geometry::Step& step = geometry->steps[i];
+    if (step.blocks == 0) continue;
+    if (const Launch* launch = plan_.steps[i].launch()) {
+      step.module = &module_for(*launch, step.is_wide, geometry->dims, may_compile);
+      continue;
+    }
+    const Context::Aside aside(context_);
+    geometry->workspace_bytes =
+        std::max(geometry->workspace_bytes,
+                 geometry->temporary_bytes + loaded_.convolutions.at(i)->workspace_bytes(geometry->dims));
+  }
+  const std::lock_guard lock(mutex_);
+  if (geometries_.size() >= kMaxGeometriesKept) geometries_.clear();
+  return geometries_[geometry->dims] = geometry;
+}
+
+const void* Executable::address_of(BufferId id, const Arguments& arguments) const {
+  const Buffer& buffer = plan_.buffers[id];
+  if (buffer.role == Buffer::Input) return arguments.inputs[buffer.index];
+  if (buffer.role == Buffer::Output) return arguments.outputs[buffer.index];
+  if (buffer.borrowed_output) return address_of(*buffer.borrowed_output, arguments);
+  return (buffer.role == Buffer::Temporary ? arguments.workspace : constants_.data()) + arguments.geometry.offsets[id];
+}
+
+void Executable::launch(const Arguments& arguments, CUstream stream) const {
+  const Context::Scope scope(context_);
+  for (size_t index = 0; index < plan_.steps.size(); ++index) launch_step(index, arguments, stream);
+}
+
+void Executable::launch_step(size_t index, const Arguments& arguments, CUstream stream) const {
+  const Geometry& geometry = arguments.geometry;
+  const Geometry::Step& sized = geometry.steps[index];
+  if (sized.blocks == 0) return;
+  const Step& step = plan_.steps[index];
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = arguments.launching != nullptr ? Clock::now() : Clock::time_point();
+  if (const Launch* launch = step.launch()) {
+    sized.module->launch(
+        *launch, sized.blocks, sized.arguments, [&](BufferId id) { return Location{address_of(id, arguments)}; },
+        stream);
+  } else {
+    std::array<void*, 3> tensors{};
+    for (size_t i = 0; i < tensors.size(); ++i) tensors[i] = const_cast<void*>(address_of(step.buffers[i], arguments));
+    const std::span scratch =
+        std::span(arguments.workspace, geometry.workspace_bytes).subspan(geometry.temporary_bytes);
+    loaded_.convolutions.at(index)->run(geometry.dims, tensors.data(), scratch, stream);
+  }
+  if (arguments.launching != nullptr) *arguments.launching += Clock::now() - start;
+}
+
+}  // namespace upfuse::runtime

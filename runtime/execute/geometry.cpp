@@ -1,0 +1,64 @@
+#include "runtime/execute/geometry.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+#include <limits>
+
+#include "ir/text.h"
+
+namespace upfuse::runtime {
+
+Geometry geometry_of(const ir::Spec& spec, const compiler::Plan& plan, const Ints& dims) {
+  const auto is_empty = [&](const Shape& shape) {
+    return llvm::any_of(shape, [&](const Size& size) { return size.at(dims) == 0; });
+  };
+  spec.check_dims(dims);
+  Geometry geometry{dims};
+  for (const TensorInfo& info : spec.infos(ir::Value::Input, dims)) geometry.input_bytes.push_back(info.bytes());
+  for (const TensorInfo& info : spec.output_infos(dims)) geometry.output_bytes.push_back(info.bytes());
+  geometry.steps.resize(plan.steps.size());
+  const auto needs_writing = [&](const compiler::Buffer& buffer) {
+    return buffer.role == compiler::Buffer::Output && !is_empty(buffer.shape);
+  };
+  if (llvm::none_of(plan.buffers, needs_writing)) return geometry;
+
+  for (const ir::Op& op : spec.ops) {
+    const ir::Value& input = spec.values[op.input];
+    if (is_empty(input.shape) && !is_empty(spec.values[op.result].shape) &&
+        !std::holds_alternative<ir::CatOp>(op.detail))
+      refuse_dims(spec, dims, str(op.kind, " cannot make a result from ", quote(input.name), ", which is empty"));
+  }
+  for (const Constraint& constraint : plan.constraints) {
+    if (constraint.slack.at(dims) < 0) refuse_dims(spec, dims, constraint.complaint);
+  }
+  for (const compiler::Buffer& buffer : plan.buffers) geometry.offsets.push_back(buffer.offset.at(dims));
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
+    const compiler::Step& step = plan.steps[i];
+    const auto holds_nothing = [&](compiler::BufferId id) { return is_empty(plan.buffers[id].shape); };
+    if (is_empty(step.shape) || llvm::all_of(step.writes, holds_nothing)) continue;
+    const compiler::Launch* launch = step.launch();
+    geometry.steps[i] =
+        launch == nullptr
+            ? Geometry::Step{1}
+            : Geometry::Step{launch->blocks.at(dims), {step, dims}, launch->narrow_count.at(dims) > int64_t{1} << 31};
+    if (geometry.steps[i].blocks > std::numeric_limits<int32_t>::max())
+      refuse_dims(spec, dims,
+                  str("a kernel would need ", geometry.steps[i].blocks, " blocks, more than CUDA can launch"));
+  }
+  geometry.workspace_bytes = geometry.temporary_bytes = plan.workspace_bytes.at(dims);
+  return geometry;
+}
+
+void refuse_dims(const ir::Spec& spec, const Ints& dims, const std::string& cause) {
+  std::vector<std::string> given;
+  for (size_t i = 0; i < spec.dim_names.size(); ++i) given.push_back(str(printable(spec.dim_names[i]), " = ", dims[i]));
+  fail(given.empty() ? "" : str("with ", join(given), ": "), cause);
+}
+
+size_t index_of_dim(const ir::Spec& spec, const std::string& name) {
+  const auto found = llvm::find(spec.dim_names, name);
+  if (found == spec.dim_names.end()) fail("the spec has no dim ", quote(name), suggestion(name, spec.dim_names));
+  return found - spec.dim_names.begin();
+}
+
+}  // namespace upfuse::runtime

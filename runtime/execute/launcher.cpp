@@ -1,0 +1,72 @@
+#include "runtime/execute/launcher.h"
+
+#include <llvm/ADT/SmallVector.h>
+
+#include <bit>
+
+#include "ir/text.h"
+#include "runtime/execute/regions.h"
+
+namespace upfuse::runtime {
+
+Launcher::Launcher(const Executable& executable)
+    : executable_(executable), workspace_(executable.context(), 0), last_run_(executable.context()) {}
+
+void Launcher::reserve(size_t bytes) {
+  if (bytes > workspace_.size()) workspace_ = DeviceMemory(executable_.context(), bytes);
+}
+
+void Launcher::run(std::span<const void* const> inputs, std::span<void* const> outputs, CUstream stream,
+                   const RunOptions& options, Seconds* launching) {
+  const ir::Spec& spec = executable_.spec();
+  llvm::SmallVector<int64_t, 16> dims(spec.dim_hints.begin(), spec.dim_hints.end());
+  for (const auto& [name, size] : options.dims) dims[index_of_dim(spec, name)] = size;
+  const std::shared_ptr<const Geometry> geometry = executable_.geometry(dims, /*may_compile=*/false);
+  if (!executable_.is_bound()) fail("the weights must be bound before a run");
+  if (inputs.size() != geometry->input_bytes.size() || outputs.size() != spec.outputs.size()) {
+    fail("the pipeline has ", geometry->input_bytes.size(), " inputs and ", spec.outputs.size(),
+         " outputs, but was given ", inputs.size(), " and ", outputs.size());
+  }
+
+  const bool given = options.workspace != nullptr;
+  char* const workspace = given ? static_cast<char*>(options.workspace) : workspace_.data();
+  const size_t available = given ? options.workspace_bytes : workspace_.size();
+  if (available < geometry->workspace_bytes) {
+    fail("this run needs a workspace of ", geometry->workspace_bytes, " bytes, but ",
+         given ? "was given " : "the pipeline's own has ", available,
+         given ? "" : "; call reserve(), or pass one in RunOptions");
+  }
+
+  llvm::SmallVector<Region, 16> regions;
+  const auto add = [&](const char* role, std::string_view name, const void* address, size_t bytes, bool is_written) {
+    if (bytes > 0) regions.push_back({role, name, std::bit_cast<uintptr_t>(address), bytes, is_written});
+  };
+  for (size_t i = 0; i < inputs.size(); ++i)
+    add("input", spec.values[i].name, inputs[i], geometry->input_bytes[i], false);
+  for (size_t i = 0; i < outputs.size(); ++i)
+    add("output", spec.outputs[i].name, outputs[i], geometry->output_bytes[i], true);
+  if (given) add("the workspace", "", workspace, geometry->workspace_bytes, true);
+  check_addresses(regions);
+  const Context::Scope scope(executable_.context());
+  if (options.checks_memory) check_memory(regions, executable_.context().device(), stream);
+
+  const Arguments arguments{inputs, outputs, *geometry, workspace, launching};
+  given || geometry->workspace_bytes == 0 ? executable_.launch(arguments, stream) : launch_in_turn(arguments, stream);
+}
+
+void Launcher::launch_in_turn(const Arguments& arguments, CUstream stream) {
+  constexpr const char* kOrdering = "ordering runs";
+  const Driver& api = driver();
+  // A graph runs later, and cannot wait for an event from outside.
+  if (is_capturing(stream)) return executable_.launch(arguments, stream);
+  // Handles are used again, and one stands for a stream of each thread; ids are unique.
+  unsigned long long id = 0;
+  check(api.cuStreamGetId(stream, &id), kOrdering);
+  const std::lock_guard lock(mutex_);
+  if (last_stream_.value_or(id) != id) check(api.cuStreamWaitEvent(stream, last_run_.get(), 0), kOrdering);
+  last_stream_ = id;
+  executable_.launch(arguments, stream);
+  check(api.cuEventRecord(last_run_.get(), stream), kOrdering);
+}
+
+}  // namespace upfuse::runtime

@@ -1,0 +1,30 @@
+#pragma once
+
+// Plans by way of the cache and the tuner.
+
+#include "compiler/planner.h"
+#include "runtime/execute/executable.h"
+
+namespace upfuse::runtime {
+
+compiler::PlanOptions plan_options(const Options& options);
+
+struct Planned {
+  std::shared_ptr<const compiler::Plan> plan;
+  /// The card whose timings chose any of the schedules.
+  std::string tuned_on = {};
+};
+
+/// From the estimates alone.
+Planned plan_untuned(const compiler::Target& target, const ir::Spec& spec, const Options& options, Reporter& reporter);
+/// With the schedules that tuning on this card finds now or has found before.
+Planned plan_for_card(const Context& context, const ir::Spec& spec, const Options& options, Reporter& reporter);
+/// Needs no GPU. It is for the last card of that architecture on which any of the spec's layers was tuned, or else for
+/// the `typical` one.
+Planned plan_for_architecture(const compiler::Target& typical, const ir::Spec& spec, const Options& options,
+                              Reporter& reporter);
+
+/// Loads the plan for the context's card.
+std::unique_ptr<Executable> compile(const Context& context, const ir::Spec& spec, const Options& options);
+
+}  // namespace upfuse::runtime

@@ -1,0 +1,116 @@
+#include "runtime/tune/tuner.h"
+
+#include <llvm/ADT/StringExtras.h>
+
+#include <set>
+
+#include "compiler/codegen/names.h"
+#include "ir/text.h"
+#include "runtime/tune/proving_ground.h"
+
+namespace upfuse::runtime {
+namespace {
+
+using compiler::Schedule;
+
+constexpr int kRounds = 3;
+constexpr size_t kShortlistLength = 32;
+/// Schedules that are estimated to be this many times slower than the best are not tried.
+constexpr double kPromising = 1.7;
+/// A candidate must win by this factor, so that noise does not choose.
+constexpr double kClearWin = 0.99;
+
+llvm::SmallVector<llvm::StringRef, 24> words_of(llvm::StringRef text) {
+  llvm::SmallVector<llvm::StringRef, 24> words;
+  llvm::SplitString(text, words);
+  return words;
+}
+
+/// The promising ones, and cuDNN's, whose estimates say least.
+std::vector<Schedule> list_candidates(const compiler::KernelProblem& problem, const compiler::Target& target,
+                                      const compiler::SearchOptions& options) {
+  std::vector<Schedule> candidates = find_schedules(problem, target, options, kPromising);
+  if (!problem.convolves() || options.route != compiler::Route::Auto || !options.schedule.empty()) return candidates;
+  const std::string first = candidates[0].words;
+  // A slow cuDNN must not be passed over, nor must a fast one hide the generated kernels.
+  candidates = find_schedules(problem, target, {compiler::Route::Fused}, kPromising);
+  if (!problem.anchor().as<ir::Convolution>()->reshaped)
+    llvm::append_range(candidates, find_schedules(problem, target, {compiler::Route::Cudnn}, kPromising));
+  std::erase_if(candidates, [](const Schedule& schedule) { return std::isinf(schedule.seconds); });
+  std::stable_partition(candidates.begin(), candidates.end(),
+                        [&](const Schedule& schedule) { return schedule.words == first; });
+  return candidates;
+}
+
+std::vector<CompiledPlan> compile_all(const std::vector<const Schedule*>& schedules, const ProvingGround& ground,
+                                      const compiler::Solve& solve, Reporter& reporter) {
+  std::vector<CompiledPlan> plans(schedules.size());
+  reporter.for_each("compiling", plans.size(), [&](size_t i) {
+    plans[i].plan = ground.plan_for(std::make_shared<const compiler::KernelCode>(schedules[i]->code(solve)));
+    for (const compiler::Kernel& kernel : plans[i].plan->kernels)
+      plans[i].cubins.push_back(cubin_of(kernel.source, plans[i].plan->target));
+  });
+  return plans;
+}
+
+}  // namespace
+
+std::optional<Schedule> tune(const Context& context, const compiler::KernelProblem& problem,
+                             const compiler::Target& target, const compiler::SearchOptions& options,
+                             const compiler::Solve& solve, Reporter& reporter) {
+  const std::vector<Schedule> candidates = list_candidates(problem, target, options);
+  if (candidates.size() < 2) return {};
+  ProvingGround ground(context, problem);
+  const Schedule* leader = candidates.data();
+  double least_ms = ground.median_ms(compile_all({leader}, ground, solve, reporter)[0]);
+  const std::string name = compiler::list_ops(problem.graph, {problem.group.anchor}).name;
+  reporter.say(str(name, " untuned: ", fixed_text(least_ms, 4), " ms"));
+  std::set<std::string> tried{leader->words};
+  for (int round = 0; round < kRounds; ++round) {
+    const Schedule* const before = leader;
+    std::vector<const Schedule*> schedules = shortlist(candidates, round == 0 ? "" : leader->words);
+    std::erase_if(schedules, [&](const Schedule* schedule) { return !tried.insert(schedule->words).second; });
+    const std::vector<CompiledPlan> plans = compile_all(schedules, ground, solve, reporter);
+    for (size_t i = 0; i < plans.size(); ++i) {
+      std::string outcome;
+      try {
+        const double ms = ground.median_ms(plans[i]);
+        outcome = fixed_text(ms, 4) + " ms";
+        if (ms < least_ms * kClearWin) least_ms = ms, leader = schedules[i];
+      } catch (const Error& error) {
+        outcome = str("refused, since ", error.what());
+      }
+      reporter.say(str(name, " round ", round + 1, " [", i + 1, "/", plans.size(), "] ", outcome, " (estimate ",
+                       fixed_text(schedules[i]->seconds * 1e3, 4), ") ", schedules[i]->words));
+      reporter.report("tuning", i + 1, plans.size());
+    }
+    if (round > 0 && leader == before) break;
+  }
+  reporter.say(str(name, " tuned: ", fixed_text(least_ms, 4), " ms"));
+  return Schedule{leader->words, least_ms / 1e3, leader->code};
+}
+
+std::vector<const Schedule*> shortlist(const std::vector<Schedule>& candidates, const std::string& leader) {
+  const auto leading = words_of(leader);
+  std::map<llvm::StringRef, std::pair<double, const Schedule*>> best_of_word;
+  std::set<std::pair<double, const Schedule*>> ranked;
+  for (const Schedule& candidate : candidates) {
+    const auto words = words_of(candidate.words);
+    const auto differences =
+        llvm::count_if(words, [&](llvm::StringRef word) { return !llvm::is_contained(leading, word); });
+    const double score =
+        words[0] == "cudnn" ? 0 : candidate.seconds * (leader.empty() ? 1 : 1 + 0.2 * static_cast<double>(differences));
+    for (const llvm::StringRef word : words) {
+      auto& best = best_of_word.try_emplace(word, score, &candidate).first->second;
+      if (score < best.first) best = {score, &candidate};
+    }
+  }
+  for (const auto& entry : best_of_word) ranked.insert(entry.second);
+  std::vector<const Schedule*> schedules;
+  for (const auto& entry : ranked) {
+    if (schedules.size() < kShortlistLength) schedules.push_back(entry.second);
+  }
+  return schedules;
+}
+
+}  // namespace upfuse::runtime
