@@ -16,6 +16,9 @@ constexpr int64_t kMaxMerges = 32;
 constexpr int64_t kMaxDims = 16;
 /// For a size as a formula of the dims. Its numbers must survive one more stride in 64 bits.
 constexpr int64_t kMaxFormulaLength = 2048, kMaxFormulaDigits = 12;
+/// For a formula that a spec spells out.
+constexpr int64_t kMaxFormulaOperations = 128;
+constexpr int64_t kMaxConditions = 256;
 constexpr int64_t kMaxRank = 8;
 /// Kernels keep a coordinate, and sums of two, in 32 bits.
 constexpr int64_t kMaxAxis = (int64_t{1} << 30) - 1;

@@ -59,10 +59,10 @@ std::span<const OpInfo> op_table() {
 }
 
 std::span<const Key> top_level_keys() {
-  static const std::vector<Key> keys = {{"version", "version"},     {"name", "name"},     {"dtype", "dtype"},
-                                        {"math", "math"},           {"layout", "layout"}, {"dims", "dims"},
-                                        {"inputs", "inputs", true}, {"params", "params"}, {"ops", "ops", true},
-                                        {"outputs", "outputs"}};
+  static const std::vector<Key> keys = {
+      {"version", "version"}, {"name", "name"},     {"dtype", "dtype"},         {"math", "math"},
+      {"layout", "layout"},   {"dims", "dims"},     {"inputs", "inputs", true}, {"conditions", "conditions"},
+      {"params", "params"},   {"ops", "ops", true}, {"outputs", "outputs"}};
   return keys;
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ir/spec/formula.h"
 #include "ir/spec/limits.h"
 #include "ir/spec/op_table.h"
 #include "ir/text.h"
@@ -75,6 +76,16 @@ void read_inputs(const Fields& top, Scope& scope) {
     if (std::none_of(spec.values.begin(), spec.values.end(), uses_dim)) {
       dims[index].key.fail(str("no input uses the dim ", quote(dims[index].name)));
     }
+  }
+}
+
+void read_conditions(const Item& conditions, Scope& scope) {
+  const std::vector<Item> items = conditions.list();
+  if (std::ssize(items) > kMaxConditions)
+    items[kMaxConditions].fail(str("a spec may have at most ", kMaxConditions, " conditions"));
+  for (const Item& item : items) {
+    const Size slack = read_condition(item, scope.spec());
+    scope.require(slack, item, str("the condition ", quote(item.text()), " does not hold"), " for the sizes in dims");
   }
 }
 
@@ -187,6 +198,7 @@ Spec read_spec(std::string text, const std::string& origin) {
   Scope scope(spec);
   read_settings(top, spec);
   read_inputs(top, scope);
+  if (const auto conditions = top.find("conditions")) read_conditions(*conditions, scope);
   if (const auto params = top.find("params")) read_params(*params, scope);
 
   const Item ops = top.require("ops");

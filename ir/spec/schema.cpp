@@ -77,6 +77,7 @@ Members value_definitions() {
       "'layout': {'enum': ['contiguous', 'channels_last']}",
       "'dims': " + map_of(count),
       "'inputs': " + map_of(shape_of(any_of({count, "{'type': 'string'}"}))),
+      "'conditions': {'type': 'array', 'items': {'type': 'string'}}",
       "'params': " + map_of(shape_of(count)),
       "'outputs': " + one_or_more(name),
       "'ops': " + list_of(any_of({reference("bare_op"), reference("op")})),

@@ -22,7 +22,7 @@ constexpr std::array<Slip, 9> kSlips{{
     {"^```", "remove the Markdown fence"},
     {"\u00a0", "replace the no-break space with a plain one"},
     {"\u2212|\u2013|\u2018|\u2019|\u201c|\u201d", "replace typographic dashes and quotes with plain ones"},
-    {"\\( *-?[0-9a-z_]+ *,", "write a list as [2, 2], not (2, 2)"},
+    {"(^|[^a-z])\\( *-?[0-9a-z_]+ *,", "write a list as [2, 2], not (2, 2)"},
     {": +-?[0-9]+,[0-9]", "write numbers without commas, as 0.5 or 1024, and a list as [2, 2]"},
     {"[a-z]:[^ \t]", "YAML needs a space after the colon"},
     {"^ *-[A-Za-z]", "YAML needs a space after the dash"},

@@ -54,16 +54,22 @@ void Spec::check_dims(std::span<const int64_t> dims) const {
   for (const int64_t dim : dims) {
     if (dim < 0 || dim > kMaxAxis) refuse(str("a size must lie between 0 and ", kMaxAxis));
   }
+  if (dims.empty()) return;
+  const auto check_elements = [&](Value::Role role) {
+    for (const Value& value : values) {
+      if (value.role != role) continue;
+      // An empty batch still has strides.
+      double count = 1;
+      for (const Size& size : value.shape) count *= static_cast<double>(std::max<int64_t>(1, size.at(dims)));
+      if (count > kMaxElements) refuse(str(quote(value.name), " has more than ", kMaxElements, " elements"));
+    }
+  };
+  // The inputs come first: their limit keeps a condition's product of dims within 64 bits.
+  check_elements(Value::Input);
   for (const Constraint& constraint : constraints) {
     if (constraint.slack.at(dims) < 0) refuse(constraint.complaint);
   }
-  if (dims.empty()) return;
-  for (const Value& value : values) {
-    // An empty batch still has strides.
-    double count = 1;
-    for (const Size& size : value.shape) count *= static_cast<double>(std::max<int64_t>(1, size.at(dims)));
-    if (count > kMaxElements) refuse(str(quote(value.name), " has more than ", kMaxElements, " elements"));
-  }
+  check_elements(Value::Result);
 }
 
 Ints Spec::dims_of(const Tensors& tensors) const {
