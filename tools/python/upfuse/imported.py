@@ -5,7 +5,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from upfuse._core import Spec, save_safetensors
+from upfuse._core import Error, Spec, save_safetensors
+from upfuse.files import is_same_file, staged
 from upfuse.libraries import to_host
 from upfuse.pipeline import Pipeline
 
@@ -23,9 +24,17 @@ class Imported(NamedTuple):
         return Pipeline(self.spec, self.weights, **options)
 
     def save(self, spec_path: str | PathLike[str], weights_path: str | PathLike[str]) -> None:
-        """Writes the YAML and the safetensors file that `upfuse run` and the C++ API read."""
-        Path(spec_path).write_text(self.yaml, encoding="utf-8")
-        save_safetensors(weights_path, {name: to_host(weight) for name, weight in self.weights.items()})
+        """Writes the YAML and the safetensors file that `upfuse run` and the C++ API read: both, or neither."""
+        spec_file, weights_file = Path(spec_path), Path(weights_path)
+        try:
+            if is_same_file(spec_file, weights_file):
+                raise Error(
+                    f"the spec and the weights need a file each, but '{spec_path}' and '{weights_path}' are one"
+                )
+            with staged(spec_file, self.yaml):
+                save_safetensors(weights_path, {name: to_host(weight) for name, weight in self.weights.items()})
+        except OSError as error:
+            raise Error(f"cannot write '{spec_path}': {error.strerror}") from error
 
 
 def from_torch(module: Any, example_inputs: Sequence[Any], *, dynamic_shapes: Any = None) -> Imported:
