@@ -12,6 +12,7 @@ from torch.fx import GraphModule, Node
 
 from upfuse._core import Error
 from upfuse.pytorch.dynamo import DynamoGraph
+from upfuse.pytorch.gradients import needs_gradients
 from upfuse.pytorch.graphs import example
 from upfuse.pytorch.layouts import has_layout
 from upfuse.pytorch.partition import Region, find_region, is_transposed_convolution, log
@@ -39,10 +40,6 @@ def read_options(options: Mapping[str, Any]) -> tuple[Settings, dict[str, Any]]:
 @functools.cache
 def warn_once(message: str) -> None:
     warnings.warn(message, stacklevel=1)
-
-
-def needs_gradients(module: GraphModule) -> bool:
-    return any(getattr(example(node), "grad_fn", None) for node in module.graph.nodes if node.op != "placeholder")
 
 
 def erase(graph: DynamoGraph, nodes: Sequence[Node]) -> None:

@@ -1,11 +1,19 @@
 """Computes a spec's weights from the module's tensors, with the graph's own nodes. This folds weight norm."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule, Interpreter, Node
 
+from upfuse.pytorch.autocast import autocast_at, entered
 from upfuse.pytorch.writer import Weight
+
+
+class AutocastInterpreter(Interpreter):
+    def run_node(self, node: Node) -> Any:
+        with entered(node.meta.get("autocast", {})):
+            return super().run_node(node)
 
 
 class WeightRecipe:
@@ -21,15 +29,16 @@ class WeightRecipe:
                 copies[node] = graph.placeholder(node.name)
             elif node not in copies:
                 copies[node] = graph.node_copy(node, copy)
+                copies[node].meta["autocast"] = autocast_at(node)
             return copies[node]
 
         graph.output([copy(source) if isinstance(source, Node) else source for source, _ in weights.values()])
-        self._evaluate = GraphModule({}, graph)
+        self._module = GraphModule({}, graph)
         self._shapes = {name: weight.shape for name, weight in weights.items()}
 
     def __call__(self, tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
         with torch.no_grad():
-            values = zip(self._shapes.items(), self._evaluate(*tensors), strict=True)
+            values = zip(self._shapes.items(), AutocastInterpreter(self._module).run(*tensors), strict=True)
         return {
             name: torch.full(shape, value) if isinstance(value, float) else value.detach().reshape(shape)
             for (name, shape), value in values

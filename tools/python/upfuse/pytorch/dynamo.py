@@ -9,6 +9,7 @@ from torch.fx import Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_arg
 
+from upfuse.pytorch.autocast import autocast_at, entered
 from upfuse.pytorch.graphs import (
     Expansion,
     Graph,
@@ -19,6 +20,7 @@ from upfuse.pytorch.graphs import (
     op_name,
     same_shape,
     same_size,
+    written_by,
 )
 
 NUMBERS = int | float | torch.SymInt | torch.SymFloat
@@ -33,6 +35,11 @@ def stand_in(value: Any) -> Any:
     return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device=value.device)
 
 
+def storage_of(node: Node) -> torch.UntypedStorage | None:
+    value = example(node)
+    return value.untyped_storage() if type(value) is FakeTensor and value.layout == torch.strided else None
+
+
 def trace(node: Node) -> Expansion:
     result = example(node)
     first = result[0] if isinstance(result, tuple | list) and result else result
@@ -42,16 +49,23 @@ def trace(node: Node) -> Expansion:
     def call(*values: Any) -> Any:
         known = dict(zip(node.all_input_nodes, values, strict=True))
         args, kwargs = map_arg((node.args, node.kwargs), known.__getitem__)
+        if node.target is torch._C._autograd._get_data_attr:  # `.data`, which no tracer sees.
+            return args[0].detach()
         if node.op == "call_method":
             return getattr(args[0], node.target)(*args[1:], **kwargs)
         return node.target(*args, **kwargs)
 
     try:
-        with first.fake_mode, torch.no_grad():
+        with first.fake_mode, torch.no_grad(), entered(autocast_at(node)):
             graph = make_fx(call, pre_dispatch=True)(*map(stand_in, map(example, node.all_input_nodes))).graph
     except Exception as error:  # A node may call anything. PyTorch keeps what cannot be traced alone.
         raise Unsupported(f"it cannot be traced: {error}") from error
     traced = graph.output_node().args[0]
+    # Apart from a literal, a tensor that appears from nowhere came from a step that the tracer missed.
+    if any("lift_fresh" not in op_name(user) for tensor in graph.find_nodes(op="get_attr") for user in tensor.users):
+        raise Unsupported("a part of it cannot be traced")
+    if isinstance(traced, Node) and example(traced).dtype != first.dtype:
+        raise Unsupported("alone, it gives another dtype than in the graph")
     # An op such as unsqueeze_ changes the examples of earlier nodes after the fact.
     if isinstance(traced, Node) and not same_shape(example(traced).shape, first.shape):
         raise Unsupported("its result is later reshaped in place")
@@ -61,10 +75,12 @@ def trace(node: Node) -> Expansion:
 
 class DynamoGraph(Graph):
     drops_side_effects = False
+    can_guard = True
 
     def __init__(self) -> None:
         self._expansions: dict[Node, Expansion | Unsupported] = {}
         self._constants: dict[Node, bool] = {}
+        self._views: dict[torch.fx.Graph, dict[torch.UntypedStorage | None, list[Node]]] = {}
 
     def expand(self, node: Node) -> Expansion:
         if node not in self._expansions:
@@ -118,10 +134,30 @@ class DynamoGraph(Graph):
         calls = [self.tensor_calls(other) for other in seen if other.op != "placeholder"]
         return all(some is not None and all(map(is_repeatable, some)) for some in calls)
 
-    @staticmethod
-    def _keeps_its_value(node: Node) -> bool:
+    def _keeps_its_value(self, node: Node) -> bool:
         value = example(node)
-        if type(value) is not FakeTensor or (not value.is_inference() and value._version > 0):
+        if storage_of(node) is None or (not value.is_inference() and value._version > 0):
             return False
         # Dynamo marks a module's parameters, buffers and other tensors so.
-        return node.op != "placeholder" or bool(node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"))
+        if node.op == "placeholder" and not node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"):
+            return False
+        # The version misses writes through `.data`, and those to running statistics.
+        return not any(self._writes_to(user, view) for view in self._views_of(node) for user in view.users)
+
+    def _views_of(self, node: Node) -> list[Node]:
+        """All nodes that share its memory, itself included."""
+        views = self._views.setdefault(node.graph, {})
+        if not views:
+            for other in node.graph.nodes:
+                views.setdefault(storage_of(other), []).append(other)
+        return views.get(storage_of(node), [node])
+
+    def _writes_to(self, user: Node, node: Node) -> bool:
+        if user.op == "output" or self.is_pure(user):
+            return False
+        calls = self.tensor_calls(user)
+        if calls is None:
+            return True
+        sources = self.expand(user).sources
+        # A write to one of the call's own results may go through a view of any operand.
+        return any(sources.get(target, node) is node for call in calls for target in written_by(call))

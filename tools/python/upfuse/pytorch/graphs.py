@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.node import map_arg
 
 from upfuse._core import Error
 
@@ -70,6 +71,19 @@ def updates_statistics(call: Node) -> bool:
     return arguments[switch[op_name(call)]] and arguments["running_mean"] is not None
 
 
+def written_by(call: Node) -> list[Node]:
+    """The arguments whose memory a call may change. Without a schema, that is all of them."""
+    if call.target is operator.getitem or op_name(call) == "detach":
+        return []
+    if not hasattr(call.target, "_schema"):
+        return call.all_input_nodes
+    keys = [formal.name for formal in call.target._schema.arguments if formal.alias_info and formal.alias_info.is_write]
+    keys += ["running_mean", "running_var"] if updates_statistics(call) else []
+    written: list[Node] = []
+    map_arg([arguments_of(call)[key] for key in keys], written.append)
+    return written
+
+
 def is_pure(call: Node) -> bool:
     if call.target is operator.getitem:
         return True
@@ -94,6 +108,8 @@ class Expansion(NamedTuple):
 class Graph(abc.ABC):
     # Whether a spec may leave out writes to inputs and running statistics.
     drops_side_effects: bool
+    # Whether PyTorch traces again when something that the translator read turns out otherwise.
+    can_guard: bool
 
     @abc.abstractmethod
     def expand(self, node: Node) -> Expansion: ...

@@ -1,6 +1,7 @@
 """A whole module as a spec, through torch.export."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -8,14 +9,19 @@ from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
 from upfuse._core import Error
+from upfuse.pytorch.conditions import assumptions_of
 from upfuse.pytorch.constants import WeightRecipe
-from upfuse.pytorch.graphs import Expansion, Graph, Unsupported, example, is_pure, is_repeatable, op_name
+from upfuse.pytorch.exporting import export, refuse_state
+from upfuse.pytorch.graphs import Expansion, Graph, Unsupported, example, is_pure, is_repeatable
 from upfuse.pytorch.layouts import layout_of
+from upfuse.pytorch.state import is_counter, written_state
 from upfuse.pytorch.translator import Translator, module_path
+from upfuse.pytorch.writer import Written
 
 
 class ExportedGraph(Graph):
     drops_side_effects = True
+    can_guard = False
 
     def __init__(self, program: torch.export.ExportedProgram) -> None:
         self.nodes: list[Node] = list(program.graph.nodes)
@@ -44,7 +50,11 @@ class ExportedGraph(Graph):
         """In order: what the results need, and what writes to a tensor."""
         needed = {self.nodes[-1]}
         for node in reversed(self.nodes):
-            if node.op == "call_function" and not is_pure(node) and not self._only_counts(node):
+            if (
+                node.op == "call_function"
+                and not is_pure(node)
+                and not (is_counter(node) and node.args[0] in self._names)
+            ):
                 needed.add(node)
             needed.update(node.all_input_nodes if node in needed else ())
         return [
@@ -56,29 +66,14 @@ class ExportedGraph(Graph):
             and isinstance(example(node), torch.Tensor | tuple | list)
         ]
 
-    def _only_counts(self, node: Node) -> bool:
-        """As batch norm counts its batches in training."""
-        if op_name(node) != "add" or node.users or node.args[0] not in self._names:
-            return False
-        return len(node.args[0].users) == 1 and not example(node).is_floating_point()
 
-
-def import_module(
-    module: torch.nn.Module, example_inputs: Sequence[Any], dynamic_shapes: Any
-) -> tuple[str, dict[str, torch.Tensor]]:
-    title = type(module).__name__
-    arguments = (example_inputs,) if isinstance(example_inputs, torch.Tensor) else tuple(example_inputs)
-    # With gradients off, a torch.no_grad() in the module changes nothing, and so makes no subgraph.
-    with torch.no_grad():
-        program = torch.export.export(module, arguments, dynamic_shapes=dynamic_shapes)
-    graph = ExportedGraph(program)
+def translate(program: torch.export.ExportedProgram, graph: ExportedGraph, title: str) -> Written:
     dtypes = {str(example(node).dtype) for node in graph.inputs}
     if len(dtypes) != 1:
-        raise Error(f"cannot import {title}: its inputs must be tensors of one dtype, not {sorted(dtypes)}")
-
-    place = "its inputs"
+        raise Error(f"its inputs must be tensors of one dtype, not {sorted(dtypes)}")
+    place, first = "its inputs", example(graph.inputs[0])
     try:
-        translator = Translator(graph, example(graph.inputs[0]))
+        translator = Translator(graph, first)
         for node in graph.inputs:
             translator.value_of(node)
         for node in graph.calls_that_matter():
@@ -87,14 +82,37 @@ def import_module(
         results, outputs = graph.nodes[-1].args[0], []
         for result in results:
             if not isinstance(result, Node):
-                raise Error(f"cannot import {title}: it returns {result!r}, which is not a tensor")
+                raise Error(f"it returns {result!r}, which is not a tensor")
             place = f"its result, from {result.target}"
             outputs.append(translator.value_of(result))
-        written = translator.finish(title, outputs, layout_of(example(graph.inputs[0])))
+        return translator.finish(title, outputs, layout_of(first), assumptions_of(program, first))
     except Unsupported as reason:
-        raise Error(f"cannot import {title} because of {place}: {reason}") from None
+        raise Unsupported(f"{place}: {reason}") from None
 
+
+def import_program(program: torch.export.ExportedProgram, title: str) -> tuple[str, dict[str, torch.Tensor]]:
+    graph = ExportedGraph(program)
+    refuse_state(written_state(graph.nodes, graph.checkpoint_names()))
+    written = translate(program, graph, title)
     recipe = WeightRecipe(written.weights)
     state = {**program.state_dict, **program.constants}
     weights = recipe([state[graph.checkpoint_names()[node]] for node in recipe.sources])
     return written.yaml, {name: weight.clone() for name, weight in weights.items()}
+
+
+def import_module(
+    module: torch.nn.Module, example_inputs: Sequence[Any], dynamic_shapes: Any
+) -> tuple[str, dict[str, torch.Tensor]]:
+    title = type(module).__name__
+    if not isinstance(module, torch.nn.Module):
+        raise Error(f"from_torch takes a torch.nn.Module, not a {title}")
+    arguments = (example_inputs,) if isinstance(example_inputs, torch.Tensor) else tuple(example_inputs)
+    if dynamic_shapes is not None:
+        # Not every module has a trace that also holds at sizes 0 and 1. The usual one's conditions exclude them.
+        with suppress(Error):
+            return import_program(export(module, arguments, dynamic_shapes, covers_small_sizes=True), title)
+    try:
+        return import_program(export(module, arguments, dynamic_shapes, covers_small_sizes=False), title)
+    except Error as reason:
+        link = " because of" if isinstance(reason, Unsupported) else ":"
+        raise Error(f"cannot import {title}{link} {reason}") from reason.__cause__

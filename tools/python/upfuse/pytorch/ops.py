@@ -229,6 +229,11 @@ def cut(call: Call, start: int | None, end: int | None, shape: Any) -> Value:
     return replace(Value.plain(name, shape), memory=call.input.memory, writes_seen=call.input.writes_seen)
 
 
+def end_of(start: int, length: int) -> int | None:
+    """Counted from the back, the end of the axis has no number."""
+    return None if start < 0 and start + length == 0 else start + length
+
+
 @handles("slice")
 def slice_(call: Call) -> Result:
     require_default(call, step=1)
@@ -237,14 +242,16 @@ def slice_(call: Call) -> Result:
 
 @handles("narrow")
 def narrow(call: Call) -> Result:
-    return cut(call, call["start"], call["start"] + call["length"] or None, call.result.shape)
+    if isinstance(call["start"], Node):
+        raise Unsupported("its start is a tensor")
+    return cut(call, call["start"], end_of(call["start"], call["length"]), call.result.shape)
 
 
 @handles("select")
 def select(call: Call) -> Result:
     shape = list(example(call.source).shape)
     shape[call["dim"]] = 1
-    return cut(call, call["index"], call["index"] + 1 or None, shape).reshaped(call.result.shape)
+    return cut(call, call["index"], end_of(call["index"], 1), shape).reshaped(call.result.shape)
 
 
 @handles("chunk", "split", "split_with_sizes")
@@ -287,6 +294,8 @@ def permute(call: Call) -> Result:
 @handles("transpose")
 def transpose(call: Call) -> Result:
     order = list(range(len(call.input.axes)))
+    if not order:
+        return alias(call)
     order[call["dim0"]], order[call["dim1"]] = order[call["dim1"]], order[call["dim0"]]
     return call.input.permuted(order)
 

@@ -9,22 +9,24 @@ from torch.fx import Node
 
 from upfuse._core import Spec
 from upfuse.pytorch.calls import Call, materialise
+from upfuse.pytorch.conditions import Formula
 from upfuse.pytorch.graphs import (
     Expansion,
     Graph,
     Unsupported,
     arguments_of,
     example,
-    fixed,
     is_in_place,
     op_name,
     updates_statistics,
 )
-from upfuse.pytorch.ops import HANDLERS, Result, reshape
+from upfuse.pytorch.operands import DTYPES, converts_safely, number_of, require_plain
+from upfuse.pytorch.ops import CONVOLUTIONS, HANDLERS, TRANSPOSED_CONVOLUTIONS, Result, reshape
 from upfuse.pytorch.values import Value
 from upfuse.pytorch.writer import Weight, Writer, Written
 
-DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+# PyTorch itself converts the operands of these to the dtype of the result.
+CONVERTING = {*CONVOLUTIONS, *TRANSPOSED_CONVOLUTIONS, "to", "type_as"}
 
 
 def module_path(node: Node) -> str:
@@ -72,13 +74,15 @@ class Translator:
             raise Unsupported("it reads a tensor that was changed in place through a view")
         return value
 
-    def finish(self, name: str, outputs: Sequence[Value], layout: str) -> Written:
+    def finish(
+        self, name: str, outputs: Sequence[Value], layout: str, assumptions: Sequence[Formula] | None = None
+    ) -> Written:
         names: list[str] = []
         for value in outputs:
             names.append(materialise(self._writer, value))
             if names[-1] in names[:-1] or names[-1] not in self._writer.ops:
                 names[-1] = self._writer.add_copy(names[-1])
-        written = self._writer.finish(name, names, self._dtype, layout)
+        written = self._writer.finish(name, names, self._dtype, layout, assumptions)
         Spec.from_string(written.yaml, name)
         return written
 
@@ -96,8 +100,7 @@ class Translator:
 
     def _given(self, node: Node) -> Value:
         tensor = example(node)
-        if not isinstance(tensor, torch.Tensor):
-            raise Unsupported(f"'{node.name}' is not a tensor")
+        require_plain(tensor, f"'{node.name}'")
         if self._graph.is_param(node):
             name = self._writer.add_param(Weight.of(node), node.name)
         elif tensor.device == self._device:
@@ -106,6 +109,7 @@ class Translator:
             raise Unsupported(f"'{node.name}' is on {tensor.device}, not on {self._device}")
         value = Value.plain(name, tensor.shape)
         value.memory.is_given = True
+        value.memory.is_weight = self._graph.is_constant(node)
         return value
 
     def _check_type(self, result: Any) -> None:
@@ -114,15 +118,24 @@ class Translator:
             raise Unsupported(
                 f"its result is {tensor.dtype} on {tensor.device}, but the spec is {self._dtype} on {self._device}"
             )
+        require_plain(tensor, "its result")
+
+    def _check_operand(self, node: Node, op: str) -> None:
+        tensor = example(node)
+        require_plain(tensor, f"'{node.name}'")
+        # An input is converted to the spec's dtype before the run.
+        if not (converts_safely(tensor.dtype, self._dtype) or op in CONVERTING or self._graph.is_param(node)):
+            raise Unsupported(f"'{node.name}' is {tensor.dtype}, and would be rounded to {self._dtype}")
 
     def _translate(self, node: Node, expansion: Expansion, path: str) -> Result:
         name = op_name(node)
-        if name not in HANDLERS:
+        if name not in HANDLERS or node.target is torch.ops.aten.view.dtype:
             raise Unsupported("a spec has no such op")
+        self._check_type(example(node))
         # A reshape is read off its result, so its sizes may be any expression.
         given = arguments_of(node)
         arguments = dict(list(given.items())[:1]) if HANDLERS[name] is reshape else given
-        arguments = {key: self._resolve(argument, expansion) for key, argument in arguments.items()}
+        arguments = {key: self._resolve(argument, expansion, name) for key, argument in arguments.items()}
         call = Call(name, arguments, example(node), self._graph, self._writer, self.value_of, path)
         if updates_statistics(node) and not self._graph.drops_side_effects:
             raise Unsupported("it updates running statistics")
@@ -132,24 +145,21 @@ class Translator:
         if "out" in given or not isinstance(result, Value) or torch.Tag.inplace_view in node.target.tags:
             raise Unsupported("a spec has no form for this way of writing in place")
         target = call.input
-        if target.memory.is_given and (self._graph.is_constant(call.source) or not self._graph.drops_side_effects):
+        if target.memory.is_weight or (target.memory.is_given and not self._graph.drops_side_effects):
             raise Unsupported("it changes a weight or an input in place")
         target.overwrite(result)
         return target
 
-    def _resolve(self, argument: Any, expansion: Expansion) -> Any:
+    def _resolve(self, argument: Any, expansion: Expansion, op: str) -> Any:
         """Turns nodes into numbers, or into the nodes under which their results are known."""
         if isinstance(argument, tuple | list):
-            return [self._resolve(entry, expansion) for entry in argument]
+            return [self._resolve(entry, expansion, op) for entry in argument]
+        if isinstance(argument, complex):
+            raise Unsupported("one of its arguments is complex")
         if not isinstance(argument, Node):
             return argument
-        value = example(argument)
-        if isinstance(value, torch.SymFloat) and value.node.hint is None:
-            raise Unsupported("one of its arguments depends on data")
-        if isinstance(value, torch.SymFloat | float):
-            return float(value)  # Adds a guard, so that another value compiles again.
-        if isinstance(value, torch.SymInt | int):
-            if (number := fixed(value)) is None:
-                raise Unsupported("one of its arguments depends on a size that may change")
-            return number
-        return expansion.sources.get(argument, argument)
+        if not isinstance(example(argument), torch.Tensor):
+            return number_of(example(argument), self._graph.can_guard)
+        source = expansion.sources.get(argument, argument)
+        self._check_operand(source, op)
+        return source

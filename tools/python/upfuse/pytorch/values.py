@@ -16,6 +16,7 @@ class Memory:
     """Shared by tensors that may be views of each other."""
 
     is_given: bool = False
+    is_weight: bool = False
     writes: int = 0
 
 

@@ -11,6 +11,7 @@ import torch
 import yaml
 from torch.fx import Node
 
+from upfuse.pytorch.conditions import Formula, write_conditions
 from upfuse.pytorch.graphs import Size, Unsupported, example, fixed
 
 
@@ -88,8 +89,10 @@ class Writer:
         """Another name for a value. The compiler drops the multiplication."""
         return self.add_op(Op("mul", name, {"other": 1}), ["copy"])
 
-    def finish(self, name: str, outputs: Sequence[str], dtype: torch.dtype, layout: str) -> Written:
-        """The spec of all that the outputs need."""
+    def finish(
+        self, name: str, outputs: Sequence[str], dtype: torch.dtype, layout: str, assumptions: Sequence[Formula] | None
+    ) -> Written:
+        """The spec of all that the outputs need. `assumptions` is None where PyTorch checks them itself."""
         needed = set(outputs)
         for result, op in reversed(self.ops.items()):
             needed.update(op.operands() if result in needed else ())
@@ -100,7 +103,7 @@ class Writer:
 
         lines = [f"name: {flow(name)}", f"dtype: {str(dtype).removeprefix('torch.')}"]
         lines += [f"math: {convolution_math()}"] if dtype == torch.float32 else []
-        lines += [f"layout: {layout}", *self._input_lines()]
+        lines += [f"layout: {layout}", *self._input_lines(assumptions)]
         lines += ["params:"] if params else []
         lines += [f"  {flow(key)}: {flow(list(weight.shape))}" for key, weight in params.items()]
         lines.append("ops:")
@@ -119,21 +122,25 @@ class Writer:
         weights = {f"{result}.{part}": weight for result, op in ops.items() for part, weight in op.weights.items()}
         return Written("\n".join(lines) + "\n", list(self.inputs.values()), params | weights)
 
-    def _input_lines(self) -> list[str]:
-        dims: dict[str, tuple[str, int]] = {}
+    def _input_lines(self, assumptions: Sequence[Formula] | None) -> list[str]:
+        dims: dict[Formula, tuple[str, int]] = {}
 
         def entry(size: Size, name: str) -> int | str:
             if (number := fixed(size)) is not None:
                 return number
             if size.node.hint is None:
                 raise Unsupported("a size of its input depends on data")
-            return dims.setdefault(str(size.node.expr), (name, size.node.hint))[0]
+            return dims.setdefault(size.node.expr, (name, size.node.hint))[0]
 
         shapes = [
             f"  {flow(key)}: {flow([entry(size, f'{key}_{axis}') for axis, size in enumerate(example(node).shape)])}"
             for key, node in self.inputs.items()
         ]
-        return [*([f"dims: {flow(dict(dims.values()))}"] if dims else []), "inputs:", *shapes]
+        lines = [*([f"dims: {flow(dict(dims.values()))}"] if dims else []), "inputs:", *shapes]
+        names = {size: name for size, (name, _) in dims.items()}
+        if assumptions is not None and (conditions := write_conditions(assumptions, names)):
+            lines += ["conditions:", *(f"  - {flow(condition)}" for condition in conditions)]
+        return lines
 
     def _claim(self, suggestions: Sequence[str], weights: Mapping[str, Weight] | None = None) -> str:
         def names(name: str) -> dict[str, Node | float | None]:

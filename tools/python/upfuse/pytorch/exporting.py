@@ -1,0 +1,70 @@
+"""Calls torch.export so that it hides nothing that a spec must know."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.fx.experimental import _config as tracing_config
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
+
+from upfuse._core import Error
+from upfuse.pytorch.state import undoing_assignments
+
+
+class DataAsDetach(TorchFunctionMode):
+    """torch.export loses track of a tensor at `.data`, and drops an assignment to it."""
+
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        if function == torch.Tensor.data.__get__:
+            return args[0].detach()
+        if function == torch.Tensor.data.__set__:
+            raise Error("it assigns to the .data of a tensor")
+        return function(*args, **(kwargs or {}))
+
+
+def refuse_state(changed: Sequence[str]) -> None:
+    if changed:
+        names = ", ".join(f"'{name}'" for name in dict.fromkeys(changed))
+        raise Error(
+            f"its forward changes a weight or other state ({names}), but a spec keeps nothing between runs; "
+            "take the state as an input and return it, or use torch.compile"
+        )
+
+
+def export(
+    module: torch.nn.Module, arguments: tuple[Any, ...], dynamic_shapes: Any, covers_small_sizes: bool
+) -> torch.export.ExportedProgram:
+    """Without `covers_small_sizes`, the trace holds only for dynamic sizes of 2 and more."""
+    changed: list[str] = []
+    try:
+        if isinstance(dynamic_shapes, torch.export.ShapesCollection):  # It knows the examples by their identity.
+            dynamic_shapes = dynamic_shapes.dynamic_shapes(module, arguments)
+        # One tensor that is given twice would be traced as one input.
+        distinct = tree_map_only(torch.Tensor, torch.Tensor.detach, arguments)
+        # With gradients off, a torch.no_grad() in the module changes nothing, and so makes no subgraph.
+        with (
+            torch.no_grad(),
+            tracing_config.patch(backed_size_oblivious=covers_small_sizes),
+            undoing_assignments(module, changed),
+            DataAsDetach(),
+        ):
+            program = torch.export.export(
+                module,
+                distinct,
+                dynamic_shapes=dynamic_shapes,
+                prefer_deferred_runtime_asserts_over_guards=covers_small_sizes,
+            )
+    except Error:
+        raise
+    except Exception as error:  # The module's own code runs here, and may raise anything.
+        refuse_state(changed)
+        raise Error(f"torch.export failed with {type(error).__name__}: {error}") from error
+    refuse_state(changed)
+    return program
