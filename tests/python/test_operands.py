@@ -50,6 +50,12 @@ def writes_a_view_of_data(m, x):
     return m.up(x) * scaled
 
 
+def writes_the_base_of_a_view(m, x):
+    scaled = m.gain[:1] * 2
+    m.gain.mul_(3)
+    return m.up(x) * scaled
+
+
 def writes_data_of_a_computed_weight(m, x):
     scaled = m.gain * 2
     scaled.data.add_(1)
@@ -86,6 +92,7 @@ def updates_statistics_after_reading(m, x):
         (lambda m, x: F.conv_transpose1d(x.data, m.up.weight.data), [[UP]]),
         (writes_data_after_reading, []),
         (writes_a_view_of_data, [[UP, "mul"]]),
+        (writes_the_base_of_a_view, [[UP, "mul"]]),
         (writes_data_of_a_computed_weight, [[UP, "mul"]]),
         (writes_data_of_the_result, [[UP]]),
         (updates_statistics_after_reading, [[UP, "sub"]]),
@@ -155,6 +162,16 @@ def test_forward_gradients_are_left_to_pytorch(regions):
     assert_agree(compiled(lambda x: tangent_of(module, x))(x), tangent_of(module, x))
     assert_agree(compiled(lambda x: torch.func.jvp(module, (x,), (x.cos(),))[1])(x), tangent_of(module, x))
     assert regions() == [[UP, "tanh"]]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_gradients_that_the_module_turns_on_are_left_to_pytorch(regions):
+    def forward(m, x):
+        with torch.enable_grad():
+            return m.up(x)
+
+    assert compiled(net(forward))(torch.randn(2, 4, 3)).requires_grad
+    assert regions() == []
 
 
 def test_data_is_read_on_import():
