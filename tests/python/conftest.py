@@ -14,6 +14,10 @@ def why_no_gpu():
     return upfuse.why_no_gpu() or (None if torch.cuda.is_available() else "this PyTorch cannot use CUDA")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all-samples", action="store_true", help="try each of PyTorch's samples for an op, not a few")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
         pytest.skip(reason)
