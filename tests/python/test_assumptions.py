@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import dataclasses
 import itertools
 import math
 import types
@@ -172,6 +173,11 @@ def test_a_buffer_as_the_example():
     assert_agree(upfuse.from_torch(module, [module.mean]).compile(device="cpu")(x), module(x))
 
 
+@dataclasses.dataclass(slots=True)
+class Cursor:
+    position: int = 0
+
+
 def stateful(change):
     def forward(m, x):
         y = m.up(x)
@@ -189,6 +195,7 @@ def stateful(change):
         recent=collections.deque(maxlen=2),
         cache={"inner": [0]},
         stream=types.SimpleNamespace(position=0),
+        cursor=Cursor(),
         phase=numpy.zeros(2),
     )
 
@@ -208,6 +215,7 @@ def stateful(change):
         (lambda m, y: m.cache.update(last=y), "cache['last']"),
         (lambda m, y: m.cache["inner"].__setitem__(0, 1), "cache['inner']"),
         (lambda m, y: setattr(m.stream, "position", 5), "stream.position"),
+        (lambda m, y: setattr(m.cursor, "position", 5), "cursor.position"),
         (lambda m, y: m.phase.fill(1), "phase"),
         (lambda m, y: m.plain.add_(y), "plain"),
         (lambda m, y: m.kept.copy_(y), "kept"),
@@ -223,7 +231,7 @@ def test_a_module_that_changes_its_state_is_refused_and_left_as_it_was(change, n
         upfuse.from_torch(module, [torch.randn(1, 4, 3)])
     assert f"state ('{name}')" in str(caught.value)
     fresh = stateful(change)
-    for attribute in ("nothing", "plain", "kept", "calls", "frames", "recent", "cache", "stream", "phase"):
+    for attribute in ("nothing", "plain", "kept", "calls", "frames", "recent", "cache", "stream", "cursor", "phase"):
         assert repr(getattr(module, attribute)) == repr(getattr(fresh, attribute))
     assert vars(module).keys() == vars(fresh).keys()
     assert not module._forward_hooks

@@ -87,6 +87,7 @@ def updates_statistics_after_reading(m, x):
         (lambda m, x: torch.cat([m.up(x).narrow(2, 0, 0), x[:, :1].expand(2, 8, 3)], 2), [[UP]]),
         (lambda m, x: m.up(x).narrow(2, -2, 0) + 1, [[UP]]),
         (lambda m, x: m.up(x).narrow(2, -2, 2) + 1, [[UP, "slice", "add"]]),
+        (lambda m, x: m.up(x).clamp(min=float("nan")).nan_to_num(), [[UP]]),
         (lambda m, x: m.up(x[:0]), []),
         (lambda m, x: m.up(x).data.clamp(0, 1), [[UP, "clamp"]]),
         (lambda m, x: F.conv_transpose1d(x.data, m.up.weight.data), [[UP]]),

@@ -133,6 +133,8 @@ def square(call: Call) -> Result:
 @handles(*CLAMPS)
 def clamp(call: Call) -> Result:
     bounds, value = call.pick("min", "max"), call.input
+    if any(isinstance(bound, float) and math.isnan(bound) for bound in bounds.values()):
+        raise Unsupported("a bound is NaN, on which versions of PyTorch disagree")
     if not any(isinstance(bound, Node) for bound in bounds.values()):
         return value.renamed(call.emit("clamp", value.name, **bounds))
     if len(bounds) == 2 and not same_shape(example(call.source).shape, call.result.shape):

@@ -1,10 +1,11 @@
 """Finds the state that a module's forward changes. A spec would freeze it at its first value."""
 
 import copy
+import inspect
 import logging
 import types
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -37,12 +38,37 @@ def recomputed_weights(module: torch.nn.Module) -> set[str]:
     return normed | {hook._tensor_name for hook in hooks if isinstance(hook, BasePruningMethod)}
 
 
+class Slots(MutableMapping[str, Any]):
+    """What vars() would give for an object with __slots__."""
+
+    def __init__(self, owner: Any) -> None:
+        self._owner = owner
+        self._names = [name for name, _ in inspect.getmembers(type(owner), inspect.ismemberdescriptor)]
+
+    def __getitem__(self, name: str) -> Any:
+        if not hasattr(self._owner, name):
+            raise KeyError(name)
+        return getattr(self._owner, name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        setattr(self._owner, name, value)
+
+    def __delitem__(self, name: str) -> None:
+        delattr(self._owner, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in self._names if name in self)
+
+    def __len__(self) -> int:
+        return sum(name in self for name in self._names)
+
+
 class Holder:
-    """A dict, list, deque, set or NumPy array, with what it held at first."""
+    """A mapping, list, deque, set or NumPy array, with what it held at first."""
 
     def __init__(self, path: str, container: Any, has_attributes: bool = False) -> None:
         self._path, self._container, self._has_attributes = path, container, has_attributes
-        self._before = dict(container) if isinstance(container, dict) else copy.copy(container)
+        self._before = dict(container) if isinstance(container, Mapping) else copy.copy(container)
 
     def _path_of(self, key: Any) -> str:
         return f"{self._path}.{key}".removeprefix(".") if self._has_attributes else f"{self._path}[{key!r}]"
@@ -67,7 +93,10 @@ class Holder:
             self._container[...] = self._before
             return
         self._container.clear()
-        (self._container.update if isinstance(self._container, dict | set) else self._container.extend)(self._before)
+        if isinstance(self._container, list | deque):
+            self._container.extend(self._before)
+        else:
+            self._container.update(self._before)
 
 
 def holders_in(module: torch.nn.Module) -> list[Holder]:
@@ -90,6 +119,8 @@ def holders_in(module: torch.nn.Module) -> list[Holder]:
             pending += [(f"{path}[{index}]", entry) for index, entry in enumerate(value)]
         elif isinstance(getattr(value, "__dict__", None), dict):
             found.append(Holder(path, vars(value), has_attributes=True))
+        if getattr(type(value), "__slots__", None):
+            found.append(Holder(path, Slots(value), has_attributes=True))
         holders += found
         pending += [entry for holder in found for entry in holder.contents()]
     return holders
