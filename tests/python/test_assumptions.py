@@ -122,6 +122,11 @@ def test_a_module_that_treats_one_sample_differently(forward, batch):
     assert [b for b in (1, 2, 3) if runs(module, imported, (b, 4, 6))] == [2, 3]
 
 
+def test_a_squeezed_slice_of_a_dynamic_axis():
+    module, imported = imported_net(lambda m, x: m.up(x)[..., 2:3].squeeze(2) * 2, [(2, 4, 6)], ({2: AUTO},))
+    assert runs(module, imported, (2, 4, 9))
+
+
 def test_a_branch_on_an_empty_batch():
     module, imported = imported_net(lambda m, x: m.up(x) if x.shape[0] > 0 else x, [(2, 4, 6)], ({0: AUTO},))
     assert [b for b in (0, 1, 2) if runs(module, imported, (b, 4, 6))] == [1, 2]

@@ -42,10 +42,10 @@ def assumptions_of(program: torch.export.ExportedProgram, like: torch.Tensor) ->
         found += [sympy.Ge(size, lowest, evaluate=False)] if lowest > 0 else []
         found += [size <= bounds.upper] if bounds.upper.is_Integer else []
     found += [check.expr for checks in sizes.deferred_runtime_asserts.values() for check in checks]
-    found += [guard.expr for guard in sizes.guards]
-    found += [sympy.Ne(size, 1) for node in program.graph.nodes for size in squeezed_sizes(node)]
     # A trace cannot branch on data. What it asserts of data, the module asserts too.
-    return [formula for formula in map(sizes.replace, found) if not free_unbacked_symbols(formula)]
+    found = [formula for formula in map(sizes.replace, found) if not free_unbacked_symbols(formula)]
+    found += [sizes.replace(guard.expr) for guard in sizes.guards]
+    return found + [sympy.Ne(size, 1) for node in program.graph.nodes for size in squeezed_sizes(node)]
 
 
 def squeezed_sizes(node: Node) -> Iterator[Formula]:
