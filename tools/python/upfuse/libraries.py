@@ -99,6 +99,8 @@ class Torch(NumPy):
     def dlpack(self, array: Array) -> object:
         if array.requires_grad and self.module.is_grad_enabled():
             raise Error("a pipeline computes no gradients: call it under torch.no_grad(), or detach its inputs")
+        if self.module.autograd.forward_ad.unpack_dual(array).tangent is not None:
+            raise Error("a pipeline computes no gradients, but was given a dual tensor")
         return self.module.to_dlpack(array)
 
     def to_host(self, array: Array) -> Array:

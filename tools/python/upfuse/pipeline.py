@@ -63,6 +63,9 @@ class Pipeline:
     def bind(self, weights: Mapping[str, Array]) -> None:
         """Copies the weights that the spec names, from any device and dtype. It waits for the GPU."""
         wanted = {info.name: weights[info.name] for info in self.spec.weights() if info.name in weights}
+        for name, array in wanted.items():
+            if "complex" in str(getattr(array, "dtype", "")):
+                raise Error(f"weight '{name}' is complex")
         resident = next((array for array in wanted.values() if library_of(array).gpu_of(array) == self._device), None)
         if not self._compiled:
             self._host_weights = {name: to_host(array).copy() for name, array in wanted.items()}
