@@ -72,6 +72,12 @@ int precedence(std::string_view text) {
 
 }  // namespace
 
+void Expression::name(NodeId id, const Place& place) {
+  if (held_.contains(id)) return;
+  const std::string text = broadcast_value(id, place, true);
+  hold(id, define(fresh_name(id), text));
+}
+
 std::string Expression::value(NodeId id, const Place& place) {
   const std::string text = unrounded(id, place);
   return rounded_.contains(id) ? str("rounded<", device_type(rounded_.at(id)), ">(", text, ")") : text;

@@ -33,6 +33,8 @@ class Expression {
         rounded_(writer.problem().rounded_early()) {}
 
   void hold(ir::NodeId id, const std::string& text) { held_[id] = text; }
+  /// Gives the node's value at this place a name, which it then has at every place.
+  void name(ir::NodeId id, const Place& place);
   /// An expression for the node's value at `place`.
   std::string value(ir::NodeId id, const Place& place);
   /// The same for a node that broadcasts to a shape with these coordinates. A store does its own rounding.

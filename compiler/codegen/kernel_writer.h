@@ -29,6 +29,8 @@ class KernelWriter {
   /// Each makes the buffer an argument and returns its name.
   std::string read(BufferId id);
   std::string write(BufferId id);
+  /// Makes an argument of tensor maps of the buffer, and returns the name of their array.
+  std::string copy_by(BufferId id, std::vector<argument::TensorMap> maps, bool writes);
   /// The type of an index up to `count`.
   std::string index_type(const Size& count);
 
@@ -39,19 +41,24 @@ class KernelWriter {
     int64_t blocks_per_sm = 1;
     /// Ends the kernel's name where that could be a lone op's, which is also a function's.
     std::string suffix = {};
+    /// The statement waits for the kernel ahead, where it has to. Otherwise all of it comes after that wait.
+    bool waits_itself = false;
   };
   /// `launch` holds the geometry. The step's time is that of moving its bytes.
   Step& finish(const Entry& entry, Launch launch, const std::string& schedule);
 
  private:
   [[nodiscard]] std::string pointer_name(BufferId id) const;
+  int slot_of(BufferId id);
+  Code declare_arguments(Launch& launch);
 
   const KernelProblem& problem_;
   const Target& target_;
   KernelCode& code_;
   std::vector<std::string> names_, operand_names_;
   std::vector<int> uses_;
-  std::vector<BufferId> buffers_, writes_;
+  std::vector<BufferId> buffers_, writes_, pointers_;
+  std::vector<std::pair<std::string, std::vector<argument::TensorMap>>> maps_;
   Size narrow_count_ = 0;
 };
 

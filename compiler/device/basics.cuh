@@ -27,6 +27,16 @@ struct bfloat16 {
   u16 bits;
 };
 
+/// Describes a tensor to the copy engine. The runtime fills it in.
+struct alignas(64) TensorMap {
+  u64 words[16];
+};
+
+/// An element of such a tensor, from its fastest axis to its slowest.
+struct BoxCorner {
+  int c, w, h, d, n;
+};
+
 template <class A, class B>
 constexpr bool is_same = false;
 template <class A>

@@ -10,26 +10,26 @@ UPFUSE_INLINE int lane_index() { return thread_index() & 31; }
 /// By way of a shuffle, which tells the compiler that the whole warp agrees.
 UPFUSE_INLINE int warp_index() { return int(shuffle(thread_index() / 32, 0)); }
 
+/// The `index`th number of type `T` in a word.
+template <class T>
+UPFUSE_INLINE float unpack(u32 word, int index) {
+  if constexpr (is_same<const T, const float16>) return widen(float16{u16(index ? word >> 16 : word)});
+  if constexpr (is_same<const T, const bfloat16>) return as_float(index ? word & 0xffff0000u : word << 16);
+  return as_float(word);
+}
+
 /// Element `lane` of the `Count` aligned elements at `first`. The loads for all lanes become one vector load.
 template <int Count = 1, class T>
 UPFUSE_INLINE float load(T* first, int lane = 0) {
   constexpr int kCount = smaller(Count, 16 / int(sizeof(T)));
   const auto data = load_global<kCount * sizeof(T)>(first + lane / kCount * kCount);
-  const u32 word = data.word[lane % kCount * int(sizeof(T)) / 4];
-  if constexpr (is_same<const T, const float16>) {
-    return widen(float16{u16(lane % 2 ? word >> 16 : word)});
-  } else if constexpr (is_same<const T, const bfloat16>) {
-    return as_float(lane % 2 ? word & 0xffff0000u : word << 16);
-  } else {
-    return as_float(word);
-  }
+  return unpack<T>(data.word[lane % kCount * int(sizeof(T)) / 4], lane % 2);
 }
 
 /// The value as a tensor of the 16-bit type `T` would hold it.
 template <class T>
 UPFUSE_INLINE float rounded(float value) {
-  const u32 bits = pack_pair<T>(0, value);
-  return is_same<T, float16> ? widen(float16{u16(bits >> 16)}) : as_float(bits);
+  return unpack<T>(pack_pair<T>(value, value), 1);
 }
 
 template <class T, int Count>

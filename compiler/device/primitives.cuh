@@ -148,7 +148,7 @@ UPFUSE_STORE(store_shared, "shared", u32, "r")
 #undef UPFUSE_STORE_AS
 
 UPFUSE_INLINE u32 shared_memory() {
-  extern __shared__ __align__(128) char memory[];
+  extern __shared__ __align__(1024) char memory[];
   return u32(__cvta_generic_to_shared(memory));
 }
 
@@ -200,22 +200,60 @@ UPFUSE_INLINE void barrier_arrive_after_copies(u32 barrier) {
 
 // Bulk copies (sm_90 and later)
 
-/// Orders what this thread has done or seen in shared memory before later wgmmas and bulk copies.
-UPFUSE_INLINE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-/// Counts as one arrival, once the bytes have landed.
-UPFUSE_INLINE void bulk_load(u32 target, const void* source, u32 bytes, u32 barrier) {
 // On some later cards the cluster's form is a call into the driver.
 #if __CUDA_ARCH__ >= 1000
 #define UPFUSE_OWN_SHARED "shared::cta"
 #else
 #define UPFUSE_OWN_SHARED "shared::cluster"
 #endif
+
+/// Orders what this thread has done or seen in shared memory before later wgmmas and bulk copies.
+UPFUSE_INLINE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+/// Counts as one arrival, once the bytes have landed.
+UPFUSE_INLINE void bulk_load(u32 target, const void* source, u32 bytes, u32 barrier) {
   asm volatile(
       "mbarrier.arrive.expect_tx.shared.b64 _, [%3], %2;"
       "cp.async.bulk." UPFUSE_OWN_SHARED ".global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(target),
       "l"(source), "r"(bytes), "r"(barrier)
       : "memory");
+}
+
+/// Counts as one arrival, once tensor copies have brought that many bytes.
+UPFUSE_INLINE void barrier_expect(u32 barrier, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+/// What lies outside the tensor arrives as zeros.
+UPFUSE_INLINE void load_box(u32 target, const TensorMap& map, BoxCorner at, u32 barrier) {
+  asm volatile("cp.async.bulk.tensor.5d." UPFUSE_OWN_SHARED
+               ".global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(target),
+               "l"(&map), "r"(barrier), "r"(at.c), "r"(at.w), "r"(at.h), "r"(at.d), "r"(at.n)
+               : "memory");
+}
 #undef UPFUSE_OWN_SHARED
+/// What lies beyond the tensor's ends is dropped. No coordinate may be negative.
+UPFUSE_INLINE void store_box(u32 source, const TensorMap& map, BoxCorner at) {
+  asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5, %6}], [%0];" ::"r"(source),
+               "l"(&map), "r"(at.c), "r"(at.w), "r"(at.h), "r"(at.d), "r"(at.n)
+               : "memory");
+}
+UPFUSE_INLINE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+/// Waits until all but the last `Pending` groups have been read from shared memory.
+template <int Pending>
+UPFUSE_INLINE void wait_for_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}
+UPFUSE_INLINE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+
+// Kernels that start early (sm_90 and later)
+
+/// Lets the next kernel start as soon as there is room for it.
+UPFUSE_INLINE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
+/// Waits until the kernel ahead has ended. The result is true, but only at run time: loads that depend on it cannot
+/// be moved before the wait, as those through the read-only cache otherwise may.
+UPFUSE_INLINE bool wait_for_previous_kernel() {
+  u32 multiprocessors;
+  asm volatile("griddepcontrol.wait; mov.u32 %0, %%nsmid;" : "=r"(multiprocessors)::"memory");
+  return multiprocessors != 0;
 }
 
 // Tensor cores, a warp at a time
@@ -233,6 +271,23 @@ UPFUSE_INLINE Words<4 * Count> load_matrices(u32 row) {
                  : "r"(row));
   }
   return data;
+}
+
+/// Four matrices of 8 x 8 16-bit numbers. Lane 8i + r names row r of matrix i, and the lanes hold its transpose: lane t
+/// has column t / 4 of rows 2 (t % 4) and the next.
+UPFUSE_INLINE Words<16> load_transposed(u32 row) {
+  Words<16> data;
+  u32* w = data.word;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
+               : "r"(row));
+  return data;
+}
+/// From sm_90 on.
+UPFUSE_INLINE void store_transposed(u32 row, Words<16> data) {
+  const u32* w = data.word;
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(w[0]),
+               "r"(w[1]), "r"(w[2]), "r"(w[3]));
 }
 
 /// d[16 x 8] += a[16 x 32 bytes] * b[32 bytes x 8].

@@ -46,6 +46,8 @@ struct TensorMap {
   Ints box = {}, steps = {};
   /// 0, 32, 64 or 128.
   int64_t swizzle_bytes = 0;
+  /// Loads round float32 to TF32.
+  bool rounds_to_tf32 = false;
 };
 
 }  // namespace argument

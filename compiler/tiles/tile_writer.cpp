@@ -2,7 +2,7 @@
 
 #include <llvm/ADT/STLExtras.h>
 
-#include "compiler/problem/cutter.h"
+#include "compiler/tiles/statistics.h"
 #include "compiler/tiles/tile_settings.h"
 
 namespace upfuse::compiler {
@@ -26,15 +26,9 @@ TileWriter::TileWriter(const KernelProblem& problem, const TileProblem& tile, co
     writer_.computed.insert(id);
     if (!llvm::is_contained(levels_, level)) levels_.push_back(level);
   }
-  // Reductions of one value by one reducer share their partial results, whatever their axes.
-  for (const TileGather& gather : tile.gathers) {
-    Shape shape(rank, 1);
-    shape[0] = tile.separates_samples ? tile.batch : 1;
-    shape[1] = graph_[gather.member].shape[1];
-    shape.back() = (tile.separates_samples ? tiling.tiles->sample_count : tiling.tiles->count) * tiling.cells.passes();
-    partials_.push_back(
-        code_.add({Buffer::Temporary, shape, DType::Float32, Layout::ChannelsLast, state_floats(gather.reducer)}));
-  }
+  partials_ =
+      add_partials(code_, problem, tile,
+                   (tile.separates_samples ? tiling.tiles->sample_count : tiling.tiles->count) * tiling.cells.passes());
   write_settings();
 }
 
@@ -88,28 +82,8 @@ KernelCode TileWriter::finish(const KernelWriter::Entry& entry, const std::strin
   step.multiplies = tile_.multiplies();
   step.seconds = estimate.total;
   step.notes.push_back("estimate: " + estimate.text());
-  merge_statistics(solve);
+  merge_partials(code_, problem_, tile_, partials_, solve);
   return std::move(code_);
-}
-
-void TileWriter::merge_statistics(const Solve& solve) {
-  std::map<NodeId, Stored> stored;
-  for (const Group& statistic : group_.statistics) {
-    const Node& reduction = graph_[statistic.anchor];
-    const auto gather = llvm::find_if(tile_.gathers, [&](const TileGather& other) {
-      return other.member == reduction.operands[0] && other.reducer == reduction.as<Reduce>()->reducer;
-    });
-    const BufferId partials = partials_[gather - tile_.gathers.begin()];
-    stored.insert_or_assign(gather->member, Stored{partials, code_.buffers[partials].view()});
-    Cutter::Results results;
-    for (size_t i = 0; i < problem_.results.size(); ++i) {
-      if (statistic.members.contains(graph_.outputs[i]))
-        results.push_back({graph_.outputs[i], {problem_.buffer_of_result(i), problem_.results[i]}});
-    }
-    const auto lookup = [&](NodeId id) { return stored.contains(id) ? stored.at(id) : problem_.operand(id); };
-    delegate(code_, Cutter(graph_, lookup).cut(statistic, results), solve);
-    stored.insert(results.begin(), results.end());
-  }
 }
 
 std::vector<Span> TileWriter::spans_of(const Level& level) const {

@@ -39,7 +39,6 @@ class TileWriter {
   void write_step(ir::NodeId id);
   void write_epilogue();
   void write_settings();
-  void merge_statistics(const Solve& solve);
 
   const KernelProblem& problem_;
   const ir::Graph& graph_;

@@ -24,6 +24,7 @@ struct Target {
   static Target typical(int architecture);
 
   [[nodiscard]] bool has_wgmma() const { return architecture == 90; }
+  [[nodiscard]] bool starts_kernels_early() const { return architecture >= 90; }
   [[nodiscard]] bool has_bulk_copy() const { return architecture >= 90; }
   /// A cubin also runs on later minor versions, unless it uses what only its own has.
   [[nodiscard]] bool has_code_for(const Target& card) const {

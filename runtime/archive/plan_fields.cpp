@@ -42,6 +42,7 @@ void fields(Archive& io, argument::TensorMap& map) {
   io("box", map.box);
   io("steps", map.steps);
   io("swizzle_bytes", map.swizzle_bytes);
+  io("rounds_to_tf32", map.rounds_to_tf32);
 }
 
 void fields(Archive& io, Argument& value) {

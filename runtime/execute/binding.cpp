@@ -59,7 +59,7 @@ void Executable::bind(std::span<const Location> weights, CUstream stream) {
   }
   for (const compiler::Step& step : plan_.binding) {
     const compiler::Launch& launch = *step.launch();
-    module_for(launch, false, {}, false).launch(launch, launch.blocks.hint(), {step, {}}, locate, stream);
+    module_for(launch, false, {}, false).launch(launch, {launch.blocks.hint(), {step, {}}}, locate, stream);
   }
   is_bound_ = true;
 }

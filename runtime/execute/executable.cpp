@@ -111,8 +111,7 @@ void Executable::launch_step(size_t index, const Arguments& arguments, CUstream 
   const Clock::time_point start = arguments.launching != nullptr ? Clock::now() : Clock::time_point();
   if (const Launch* launch = step.launch()) {
     sized.module->launch(
-        *launch, sized.blocks, sized.arguments, [&](BufferId id) { return Location{address_of(id, arguments)}; },
-        stream);
+        *launch, sized, [&](BufferId id) { return Location{address_of(id, arguments)}; }, stream);
   } else {
     std::array<void*, 3> tensors{};
     for (size_t i = 0; i < tensors.size(); ++i) tensors[i] = const_cast<void*>(address_of(step.buffers[i], arguments));

@@ -32,6 +32,8 @@ Geometry geometry_of(const ir::Spec& spec, const compiler::Plan& plan, const Int
     if (constraint.slack.at(dims) < 0) refuse_dims(spec, dims, constraint.complaint);
   }
   for (const compiler::Buffer& buffer : plan.buffers) geometry.offsets.push_back(buffer.offset.at(dims));
+  // Kernels read constants before they wait, so whatever came before the run must have ended.
+  bool follows_a_step = false;
   for (size_t i = 0; i < plan.steps.size(); ++i) {
     const compiler::Step& step = plan.steps[i];
     const auto holds_nothing = [&](compiler::BufferId id) { return is_empty(plan.buffers[id].shape); };
@@ -41,6 +43,7 @@ Geometry geometry_of(const ir::Spec& spec, const compiler::Plan& plan, const Int
         launch == nullptr
             ? Geometry::Step{1}
             : Geometry::Step{launch->blocks.at(dims), {step, dims}, launch->narrow_count.at(dims) > int64_t{1} << 31};
+    geometry.steps[i].starts_early = std::exchange(follows_a_step, true) && launch != nullptr && launch->starts_early;
     if (geometry.steps[i].blocks > std::numeric_limits<int32_t>::max())
       refuse_dims(spec, dims,
                   str("a kernel would need ", geometry.steps[i].blocks, " blocks, more than CUDA can launch"));

@@ -14,6 +14,7 @@ struct Geometry {
     KernelArguments arguments = {};
     /// Its indices outgrow 32 bits.
     bool is_wide = false;
+    bool starts_early = false;
     const Module* module = nullptr;
   };
 

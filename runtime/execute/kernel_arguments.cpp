@@ -17,7 +17,8 @@ TensorMapShape shape_at(const TensorMap& map, std::span<const int64_t> dims) {
                        {},
                        {map.box.begin(), map.box.end()},
                        {map.steps.begin(), map.steps.end()},
-                       map.swizzle_bytes};
+                       map.swizzle_bytes,
+                       map.rounds_to_tf32};
   for (const Size& length : map.sizes) shape.sizes.push_back(length.at(dims));
   for (const Size& stride : map.strides) shape.strides.push_back(stride.at(dims) * size);
   return shape;

@@ -20,6 +20,7 @@ struct TensorMapShape {
   std::vector<uint64_t> sizes, strides;
   std::vector<uint32_t> box, steps;
   int64_t swizzle_bytes;
+  bool rounds_to_tf32;
 };
 
 /// The struct that a kernel takes, laid out for one value of the dims.

@@ -8,7 +8,8 @@ namespace upfuse::runtime {
 namespace {
 
 void encode_tensor_map(void* map, const void* address, const TensorMapShape& shape) {
-  const CUtensorMapDataType type = shape.dtype == DType::Float32   ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32
+  const CUtensorMapDataType type = shape.rounds_to_tf32            ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+                                   : shape.dtype == DType::Float32 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT32
                                    : shape.dtype == DType::Float16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16
                                                                    : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
   const CUtensorMapSwizzle swizzle = shape.swizzle_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
@@ -43,29 +44,23 @@ Module::Module(const std::string& cubin, const std::string& name, const compiler
          launch.required_registers);
 }
 
-void Module::launch(const compiler::Launch& launch, int64_t blocks, const KernelArguments& arguments,
+void Module::launch(const compiler::Launch& launch, const Geometry::Step& sized,
                     llvm::function_ref<Location(compiler::BufferId)> locate, CUstream stream) const {
   llvm::SmallVector<CUlaunchAttribute, 2> attributes;
   if (launch.cluster_blocks > 1) {
     attributes.emplace_back().id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
     attributes.back().value.clusterDim = {static_cast<unsigned>(launch.cluster_blocks), 1, 1};
   }
-  if (launch.starts_early) {
+  if (sized.starts_early) {
     attributes.emplace_back().id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attributes.back().value.programmaticStreamSerializationAllowed = 1;
   }
-  const CUlaunchConfig config{static_cast<unsigned>(blocks),
-                              1,
-                              1,
-                              static_cast<unsigned>(launch.threads),
-                              1,
-                              1,
-                              static_cast<unsigned>(launch.shared_bytes),
-                              stream,
-                              attributes.data(),
+  const CUlaunchConfig config{static_cast<unsigned>(sized.blocks),        1,      1,
+                              static_cast<unsigned>(launch.threads),      1,      1,
+                              static_cast<unsigned>(launch.shared_bytes), stream, attributes.data(),
                               static_cast<unsigned>(attributes.size())};
   KernelArguments::Block block;
-  arguments.fill(block, locate, encode_tensor_map);
+  sized.arguments.fill(block, locate, encode_tensor_map);
   void* parameter = &block;
   check(driver().cuLaunchKernelEx(&config, function_, &parameter, nullptr), "launching a kernel");
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/execute/kernel_arguments.h"
+#include "runtime/execute/geometry.h"
 #include "runtime/gpu/driver.h"
 
 namespace upfuse::runtime {
@@ -10,7 +10,7 @@ class Module {
  public:
   Module(const std::string& cubin, const std::string& name, const compiler::Launch& launch);
 
-  void launch(const compiler::Launch& launch, int64_t blocks, const KernelArguments& arguments,
+  void launch(const compiler::Launch& launch, const Geometry::Step& sized,
               llvm::function_ref<Location(compiler::BufferId)> locate, CUstream stream) const;
 
  private:

@@ -6,6 +6,7 @@
 #include "runtime/cache/kernel_cache.h"
 #include "tests/host/plan_runner.h"
 #include "tests/support/checks.h"
+#include "tests/support/layer_trials.h"
 #include "tests/support/shared_suites.h"
 
 namespace upfuse::test {
@@ -54,6 +55,13 @@ TEST_SUITE("kernel_cases") {
 TEST_SUITE("directed_kernels") {
   TEST_CASE("unusual geometries and chains agree with the reference on the host") {
     const std::vector<Trial> trials = directed_trials(small_card());
+    CHECK(check_trials(trials, run_plan_on_host) == std::ssize(trials));
+  }
+}
+
+TEST_SUITE("tma_kernels") {
+  TEST_CASE("layers that the copy engine feeds agree with the reference on the host") {
+    const std::vector<Trial> trials = layer_trials(2);
     CHECK(check_trials(trials, run_plan_on_host) == std::ssize(trials));
   }
 }

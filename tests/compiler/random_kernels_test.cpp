@@ -14,8 +14,8 @@ TEST_SUITE("random_kernels") {
   // UPFUSE_SEED moves the window, to search further than CI does.
   TEST_CASE("random specs and schedules agree with the reference on the host") {
     constexpr int kCount = 100;
-    const auto trials =
-        random_trials(setting("UPFUSE_SEED", 1), kCount, {"wgmma", "fma", "wgmma", "mma", "cudnn"}, false);
+    const auto trials = random_trials(setting("UPFUSE_SEED", 1), kCount,
+                                      {"wgmma", "fma", "tma", "wgmma", "mma", "tma", "cudnn"}, false);
     CHECK(check_trials(trials, run_plan_on_host) > kCount * 3 / 4);
   }
 }

@@ -5,6 +5,7 @@
 #include "runtime/api/internals.h"
 #include "tests/gpu/runner.h"
 #include "tests/support/checks.h"
+#include "tests/support/layer_trials.h"
 #include "tests/support/shared_suites.h"
 
 namespace upfuse::test {
@@ -28,8 +29,8 @@ void check_huge_output(const std::string& layout) {
   const Tensors expected = run_reference_on_samples(spec, tensors, samples);
   const runtime::Context context(-1);
   runtime::Testbed testbed(context, spec, tensors);
-  for (const std::string route : {"wgmma", "mma", "fma"}) {
-    if (route == "wgmma" && !context.target().has_wgmma()) continue;
+  for (const std::string route : {"tma", "wgmma", "mma", "fma"}) {
+    if ((route == "tma" || route == "wgmma") && !context.target().has_wgmma()) continue;
     runtime::Executable executable(context, spec, compiled_plan(plan_for(spec, route, context.target())));
     executable.bind(tensors);
     testbed.run(executable);
@@ -49,6 +50,13 @@ TEST_SUITE("gpu_directed_kernels") {
   TEST_CASE("unusual geometries and chains agree with the reference") {
     const std::vector<Trial> trials = directed_trials(small_gpu());
     CHECK(check_trials(trials, run_plan_on_gpu, small_gpu()) == std::ssize(trials));
+  }
+}
+
+TEST_SUITE("gpu_tma_kernels") {
+  TEST_CASE("layers that the copy engine feeds agree with the reference, and only Hopper has them") {
+    const std::vector<Trial> trials = layer_trials(setting("UPFUSE_TRIALS", 9));
+    CHECK(check_trials(trials, run_plan_on_gpu, small_gpu()) == (small_gpu().has_wgmma() ? std::ssize(trials) : 0));
   }
 }
 

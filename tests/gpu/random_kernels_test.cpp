@@ -9,7 +9,7 @@ TEST_SUITE("gpu_random_kernels") {
   TEST_CASE("random specs agree with the reference by every route that serves them") {
     const int count = setting("UPFUSE_TRIALS", 300);
     const int ran =
-        check_trials(random_trials(setting("UPFUSE_SEED", 1001), count, {"wgmma", "mma", "fma", "cudnn"}, true),
+        check_trials(random_trials(setting("UPFUSE_SEED", 1001), count, {"tma", "wgmma", "mma", "fma", "cudnn"}, true),
                      run_plan_on_gpu, small_gpu());
     MESSAGE(ran, " runs of ", count, " specs");
     CHECK(ran >= 2 * count);

@@ -2,8 +2,10 @@
 
 #include <ucontext.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <deque>
 #include <map>
@@ -12,6 +14,7 @@
 #include "ir/storage.h"
 #include "ir/text.h"
 #include "tests/host/launch.h"
+#include "tests/host/tensor_map.h"
 
 namespace upfuse::test {
 namespace {
@@ -25,9 +28,12 @@ constexpr ptrdiff_t kLaneWords = 8;
 struct Gate {
   int expected = 0, arrived = 0;
   unsigned phase = 0;
+  /// It also waits for this many bytes.
+  int64_t pending = 0;
 
-  void arrive() {
-    if (++arrived == expected) arrived = 0, ++phase;
+  void arrive(int count = 1, int64_t bytes = 0) {
+    pending += bytes;
+    if ((arrived += count) == expected && pending == 0) arrived = 0, ++phase;
   }
 };
 
@@ -42,7 +48,16 @@ struct Thread {
   /// It can go on once this gate has left this phase.
   const Gate* gate = nullptr;
   unsigned phase = 0;
-  Queue multiplies;
+  /// Multiplies, or else stores.
+  Queue deferred;
+  /// On the block's clock.
+  uint64_t published_at = 0;
+  bool has_waited = false;
+};
+
+struct Write {
+  int thread = 0;
+  uint64_t time = 0;
 };
 
 struct Warp {
@@ -57,6 +72,9 @@ struct Block {
   std::vector<Thread> threads;
   std::vector<Warp> warps;
   std::vector<char> shared;
+  /// The last to each 16 bytes of shared memory.
+  std::vector<Write> writes = std::vector<Write>(shared.size() / 16 + 1);
+  uint64_t clock = 0;
   std::map<int, Gate> named_barriers = {};
   std::map<unsigned, Gate> shared_barriers = {};
   ucontext_t scheduler = {};
@@ -92,8 +110,8 @@ void pass(Gate& gate) {
 
 void thread_main() {
   block->kernel();
-  const Queue& queue = block->thread().multiplies;
-  if (!queue.open.empty() || !queue.committed.empty()) fault("ended with multiplies in flight");
+  const Queue& queue = block->thread().deferred;
+  if (!queue.open.empty() || !queue.committed.empty()) fault("ended with multiplies or stores in flight");
   block->thread().done = true;
 }
 
@@ -133,11 +151,27 @@ float dot(HostOperand type, const unsigned* a, const unsigned* b, int words) {
   return sum;
 }
 
+/// A read by the tensor cores or the copy engine, for a thread that had published at `published_at` when it asked.
+const void* read_asynchronously(unsigned address, unsigned bytes, uint64_t published_at) {
+  const void* const data = host_shared(address, bytes);
+  const Write& write = block->writes[(address - kSharedStart) / 16];
+  if (write.time > std::max(published_at, block->threads[write.thread].published_at))
+    fault("no fence follows thread ", write.thread, "'s write to shared memory at ", address - kSharedStart);
+  return data;
+}
+
 /// 16 bytes of a row of the matrix that a wgmma descriptor names.
-const unsigned* matrix_unit(uint64_t descriptor, int row, int unit) {
+const unsigned* matrix_unit(uint64_t descriptor, int row, int unit, uint64_t published_at) {
   const auto field = [&](int shift) { return static_cast<unsigned>(descriptor >> shift & 0x3fff) * 16; };
-  return static_cast<const unsigned*>(
-      host_shared(field(0) + unit * field(16) + row / 8 * field(32) + row % 8 * 16, 16));
+  const unsigned width = descriptor >> 62 == 0 ? 0 : 256 >> (descriptor >> 62);
+  const unsigned address =
+      field(0) + row / 8 * field(32) + (width == 0 ? unit * field(16) + row % 8 * 16 : unit * 16 + row % 8 * width);
+  return static_cast<const unsigned*>(read_asynchronously(swizzled(address, width), 16, published_at));
+}
+
+std::array<int, HostTensorMap::kRank> checked_corner(unsigned shared, const int* corner) {
+  if (shared % 128 != 0) fault("a box is not aligned in shared memory");
+  return {corner[0], corner[1], corner[2], corner[3], corner[4]};
 }
 
 }  // namespace
@@ -176,12 +210,24 @@ void* host_shared(unsigned address, unsigned bytes) {
   return &block->shared[offset];
 }
 
+void* host_shared_to_write(unsigned address, unsigned bytes) {
+  void* const data = host_shared(address, bytes);
+  block->writes[(address - kSharedStart) / 16] = {block->current, ++block->clock};
+  return data;
+}
+
+void host_publish() { block->thread().published_at = block->clock; }
+void host_wait_for_previous_kernel() { block->thread().has_waited = true; }
+
 void host_check_global(const void* address, unsigned bytes, bool writes) {
   const auto place = std::bit_cast<uintptr_t>(address);
   if ((place | bytes) % std::min(bytes, 16U) != 0) fault("misaligned access of ", bytes, " bytes");
   for (const HostRegion& region : block->launch.regions) {
     const auto start = std::bit_cast<uintptr_t>(region.bytes.data());
-    if (place >= start && place + bytes <= start + region.bytes.size() && (region.writable || !writes)) return;
+    if (place < start || place + bytes > start + region.bytes.size() || (writes && !region.writable)) continue;
+    if (block->launch.starts_early && !region.is_constant && !block->thread().has_waited)
+      fault("no wait for the kernel ahead");
+    return;
   }
   fault(writes ? "write" : "read", " of ", bytes, " bytes outside the step's buffers");
 }
@@ -221,26 +267,56 @@ void host_barrier_wait(unsigned barrier, unsigned parity) {
   while (gate.phase % 2 == parity) wait_for_end_of(gate, gate.phase);
 }
 
+void host_barrier_expect(unsigned barrier, unsigned bytes) { block->shared_barriers.at(barrier).arrive(1, bytes); }
+
+void host_load_box(unsigned target, const void* map, const int* corner, unsigned barrier) {
+  const auto& tensor = *static_cast<const HostTensorMap*>(map);
+  const unsigned bytes =
+      tensor.for_each_element(target, checked_corner(target, corner), [&](unsigned shared, const char* global) {
+        uint32_t bits = 0;
+        if (global != nullptr)
+          host_check_global(global, tensor.element_bytes, false), std::memcpy(&bits, global, tensor.element_bytes);
+        if (tensor.rounds_to_tf32 && !std::isnan(std::bit_cast<float>(bits))) bits = (bits + 0x1000) & ~0x1fffU;
+        std::memcpy(host_shared(shared, tensor.element_bytes), &bits, tensor.element_bytes);
+      });
+  block->shared_barriers.at(barrier).arrive(0, -int64_t{bytes});
+}
+
+void host_queue_store_box(unsigned source, const void* map, const int* corner) {
+  const auto& tensor = *static_cast<const HostTensorMap*>(map);
+  const std::array at = checked_corner(source, corner);
+  if (*std::min_element(at.begin(), at.end()) < 0) fault("a store starts before its tensor");
+  block->thread().deferred.open.emplace_back([=, published_at = block->thread().published_at] {
+    tensor.for_each_element(source, at, [&](unsigned shared, char* global) {
+      if (global == nullptr) return;
+      host_check_global(global, tensor.element_bytes, true);
+      std::memcpy(global, read_asynchronously(shared, tensor.element_bytes, published_at), tensor.element_bytes);
+    });
+  });
+}
+
 void host_queue_multiply(HostOperand type, int columns, float* sums, unsigned long long a, unsigned long long b) {
   const int lane = block->current % kLanes;
   const int first_row = block->current / kLanes % 4 * 16 + lane / 4;
-  block->thread().multiplies.open.emplace_back([=] {
-    for (int i = 0; i < columns / 2; ++i) {
-      const int row = first_row + i / 2 % 2 * 8;
-      const int column = i / 4 * 8 + lane % 4 * 2 + i % 2;
-      for (int unit = 0; unit < 2; ++unit)
-        sums[i] += dot(type, matrix_unit(a, row, unit), matrix_unit(b, column, unit), 4);
+  block->thread().deferred.open.emplace_back([=, published_at = block->thread().published_at] {
+    for (int unit = 0; unit < 2; ++unit) {
+      const std::array rows{matrix_unit(a, first_row, unit, published_at),
+                            matrix_unit(a, first_row + 8, unit, published_at)};
+      for (int i = 0; i < columns / 4; ++i) {
+        const unsigned* column = matrix_unit(b, i / 2 * 8 + lane % 4 * 2 + i % 2, unit, published_at);
+        for (int half = 0; half < 2; ++half) sums[i / 2 * 4 + half * 2 + i % 2] += dot(type, rows[half], column, 4);
+      }
     }
   });
 }
 
 void host_commit() {
-  Queue& own = block->thread().multiplies;
+  Queue& own = block->thread().deferred;
   own.committed.push_back(std::exchange(own.open, {}));
 }
 
 void host_wait(int pending) {
-  for (auto& groups = block->thread().multiplies.committed; std::ssize(groups) > pending; groups.pop_front()) {
+  for (auto& groups = block->thread().deferred.committed; std::ssize(groups) > pending; groups.pop_front()) {
     for (const auto& work : groups.front()) work();
   }
 }

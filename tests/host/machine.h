@@ -14,6 +14,11 @@ UPFUSE_HOST_CALL int host_blocks();
 UPFUSE_HOST_CALL void* host_shared(unsigned address, unsigned bytes);
 UPFUSE_HOST_CALL void host_check_global(const void* address, unsigned bytes, bool writes);
 UPFUSE_HOST_CALL unsigned host_shared_start();
+/// A wgmma or a tensor copy may read these bytes only after the writer or the reader has published them.
+UPFUSE_HOST_CALL void* host_shared_to_write(unsigned address, unsigned bytes);
+UPFUSE_HOST_CALL void host_publish();
+/// Before it, a kernel that starts early may touch only constants.
+UPFUSE_HOST_CALL void host_wait_for_previous_kernel();
 
 UPFUSE_HOST_CALL unsigned host_narrow(HostOperand type, float value);
 UPFUSE_HOST_CALL float host_widen(HostOperand type, unsigned bits);
@@ -25,6 +30,11 @@ UPFUSE_HOST_CALL void host_sync(int id, int threads);
 UPFUSE_HOST_CALL void host_barrier_init(unsigned barrier, int arrivals);
 UPFUSE_HOST_CALL void host_barrier_arrive(unsigned barrier);
 UPFUSE_HOST_CALL void host_barrier_wait(unsigned barrier, unsigned parity);
+
+UPFUSE_HOST_CALL void host_barrier_expect(unsigned barrier, unsigned bytes);
+/// `corner` has five coordinates. A store runs as late as it may, like a wgmma.
+UPFUSE_HOST_CALL void host_load_box(unsigned target, const void* map, const int* corner, unsigned barrier);
+UPFUSE_HOST_CALL void host_queue_store_box(unsigned source, const void* map, const int* corner);
 
 /// A wgmma runs as late as it may, at the wait for it, so that reusing its operands too early shows.
 UPFUSE_HOST_CALL void host_queue_multiply(HostOperand type, int columns, float* sums, unsigned long long a,

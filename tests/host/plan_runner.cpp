@@ -13,6 +13,7 @@
 #include "ir/text.h"
 #include "runtime/execute/geometry.h"
 #include "tests/host/launch.h"
+#include "tests/host/tensor_map.h"
 #include "tests/support/files.h"
 
 namespace upfuse::test {
@@ -110,10 +111,11 @@ class HostRun {
   }
 
   void run_step(const compiler::Step& step, const compiler::Launch& work) {
-    HostLaunch launch{work.blocks.at(dims_), work.threads, work.shared_bytes, {}};
+    HostLaunch launch{work.blocks.at(dims_), work.threads, work.shared_bytes, {}, work.starts_early};
     for (const BufferId id : step.buffers) {
       launch.regions.push_back({{address(id), static_cast<size_t>(buffers_[id].bytes().at(dims_))},
-                                std::count(step.writes.begin(), step.writes.end(), id) > 0});
+                                std::count(step.writes.begin(), step.writes.end(), id) > 0,
+                                buffers_[id].role == Buffer::Constant || buffers_[id].role == Buffer::Table});
     }
     runtime::KernelArguments::Block arguments;
     runtime::KernelArguments(step, dims_)
@@ -122,7 +124,7 @@ class HostRun {
             [&](BufferId id) {
               return runtime::Location{address(id), buffers_[id].dtype, buffers_[id].layout};
             },
-            nullptr);
+            HostTensorMap::encode);
     const Entry entry = compile_for_host(plan_.kernels[work.kernel]);
     launch_on_host(launch, [&] { entry(&arguments); });
   }

@@ -7,6 +7,7 @@
 #define __constant__
 #define __forceinline__ inline
 #define __noinline__
+#define __grid_constant__
 #define __launch_bounds__(threads, blocks)
 
 #include "basics.cuh"
@@ -83,7 +84,7 @@ void store_streaming(void* address, Words<Bytes> data, bool condition = true) {
 }
 template <int Bytes>
 void store_shared(u32 address, Words<Bytes> data, bool condition = true) {
-  if (condition) __builtin_memcpy(host_shared(address, Bytes), &data, Bytes);
+  if (condition) __builtin_memcpy(host_shared_to_write(address, Bytes), &data, Bytes);
 }
 inline u32 shared_memory() { return host_shared_start(); }
 
@@ -101,11 +102,42 @@ inline void barrier_wait(u32 barrier, u32 parity) { host_barrier_wait(barrier, p
 // Loads land at once, which is the worst time for a reader that still needs the old contents.
 inline void copy_16_bytes_async(u32 target, const void* source) { store_shared(target, load_global<16>(source)); }
 inline void barrier_arrive_after_copies(u32 barrier) { host_barrier_arrive(barrier); }
-inline void publish_shared() {}
+inline void publish_shared() { host_publish(); }
 inline void bulk_load(u32 target, const void* source, u32 bytes, u32 barrier) {
   host_check_global(source, bytes, false);
   __builtin_memcpy(host_shared(target, bytes), source, bytes);
   host_barrier_arrive(barrier);
+}
+
+inline void barrier_expect(u32 barrier, u32 bytes) { host_barrier_expect(barrier, bytes); }
+inline void load_box(u32 target, const TensorMap& map, BoxCorner at, u32 barrier) {
+  host_load_box(target, &map, &at.c, barrier);
+}
+inline void store_box(u32 source, const TensorMap& map, BoxCorner at) { host_queue_store_box(source, &map, &at.c); }
+inline void commit_stores() { host_commit(); }
+template <int Pending>
+void wait_for_stores() {
+  host_wait(Pending);
+}
+inline void prefetch_map(const TensorMap&) {}
+inline void let_next_kernel_start() {}
+inline bool wait_for_previous_kernel() { return host_wait_for_previous_kernel(), true; }
+
+/// This lane's element `pair` of matrix `i`, among the rows that the lanes name.
+inline u32 transposed_place(const u32* rows, int i, int pair) {
+  const int lane = thread_index() % 32;
+  return rows[(8 * i + lane % 4 * 2 + pair) * 8] + lane / 4 * 2;
+}
+inline Words<16> load_transposed(u32 row) {
+  const u32* rows = host_exchange(&row, 1);
+  Words<16> data{};
+  for (int i = 0; i < 8; ++i)
+    data.word[i / 2] |= load_shared<2>(transposed_place(rows, i / 2, i % 2)).word[0] << i % 2 * 16;
+  return data;
+}
+inline void store_transposed(u32 row, Words<16> data) {
+  const u32* rows = host_exchange(&row, 1);
+  for (int i = 0; i < 8; ++i) store_shared<2>(transposed_place(rows, i / 2, i % 2), {data.word[i / 2] >> i % 2 * 16});
 }
 
 template <int Count>

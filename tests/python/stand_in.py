@@ -57,7 +57,7 @@ pipeline.bind(spec.random_weights())
 pipeline(x)
 before = launches()
 norm, peak = pipeline(x)
-assert launches() - before == pipeline.plan().count("\nstep ")
+assert launches() - before == pipeline.plan().count("%\n")
 assert (type(norm), norm.shape, peak.shape) == (DeviceArray, (9, 8, 14, 10), (9, 14, 10))
 
 with pytest.raises(upfuse.Error, match="input 'x' is on cpu, but the pipeline is on cuda:0"):

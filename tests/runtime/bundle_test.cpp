@@ -37,9 +37,9 @@ std::string all_of(const compiler::argument::Format& format) { return str("forma
 std::string all_of(const compiler::argument::Number& number) { return str("number ", number.value); }
 
 std::string all_of(const compiler::argument::TensorMap& map) {
-  const auto& [slot, dtype, offset, sizes, strides, box, steps, swizzle_bytes] = map;
+  const auto& [slot, dtype, offset, sizes, strides, box, steps, swizzle_bytes, rounds_to_tf32] = map;
   return str("map ", slot, name_of(dtype), offset, bracketed(sizes), bracketed(strides), bracketed(box),
-             bracketed(steps), swizzle_bytes);
+             bracketed(steps), swizzle_bytes, rounds_to_tf32);
 }
 
 std::string all_of(const compiler::Launch& launch) {
@@ -136,7 +136,8 @@ TEST_SUITE("stored_plans") {
 
   TEST_CASE("so do tensor maps and launch attributes") {
     const Size rows = Size::dim(0, 9);
-    const compiler::argument::TensorMap map{1, DType::Float16, rows * 8, {64, rows}, {1, 64}, {64, 4}, {1, 2}, 128};
+    const compiler::argument::TensorMap map{1,       DType::Float16, rows * 8, {64, rows}, {1, 64},
+                                            {64, 4}, {1, 2},         128,      true};
     Plan plan;
     plan.steps.push_back(
         {compiler::Launch{.blocks = rows, .cluster_blocks = 2, .starts_early = true, .arguments = {map}}});

@@ -61,7 +61,7 @@ TEST_SUITE("stages") {
       INFO(dot);
       const std::vector<std::string> groups = matches("subgraph cluster_[0-9]+ \\{([^}]*)", dot);
       REQUIRE(matches("(step) [0-9]+: ", dot).size() ==
-              matches("(step) [0-9]+ reads", emit(folder, {"--stage", "plan", "--backend", backend})).size());
+              matches("\n  (step) [0-9]+ reads", emit(folder, {"--stage", "plan", "--backend", backend})).size());
       for (const std::string& group : groups) {
         if (contains(group, "= conv_transpose")) check_contains(group, "= mish");
       }

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <fstream>
 #include <future>
 
 #include "compiler/toolchain/nvrtc.h"
@@ -47,10 +48,9 @@ struct Machine : StandIn {
     CHECK(!contains(outcome.errors, "warning"));
   }
 
-  [[nodiscard]] std::string only_entry() const {
-    REQUIRE(cache_status().entries == 1);
+  [[nodiscard]] std::string entry_with(const std::string& part) const {
     for (const auto& entry : fs::directory_iterator(cache.path())) {
-      if (contains(entry.path().filename(), "llvmcache-")) return entry.path();
+      if (contains(entry.path(), "llvmcache-") && contains(read_text(entry.path()), part)) return entry.path();
     }
     return "";
   }
@@ -68,21 +68,25 @@ TEST_SUITE("cache_faults") {
   TEST_CASE_FIXTURE(Machine, "an emptied, cut or bit-flipped entry is compiled again") {
     check_run_compiles(1);
     check_run_compiles(0);
-    const std::string path = only_entry();
-    const std::string whole = read_text(path);
-    std::string flipped = whole;
-    flipped[whole.size() / 2] ^= 4;
-    for (const std::string& damaged : {std::string(), whole.substr(0, whole.size() / 2), flipped}) {
-      save_file(path, damaged);
-      fs::permissions(path, fs::perms::owner_all);
-      check_run_compiles(1);
-      CHECK(read_text(path) == whole);
+    // The cubin, and the solution, whose kernel is compiled already.
+    for (const std::string part : {"ELF", "struct Kernel"}) {
+      const std::string path = entry_with(part);
+      const std::string whole = read_text(path);
+      std::string flipped = whole;
+      flipped[whole.size() / 2] ^= 4;
+      for (const std::string& damaged : {std::string(), whole.substr(0, whole.size() / 2), flipped}) {
+        save_file(path, damaged);
+        fs::permissions(path, fs::perms::owner_all);
+        check_run_compiles(part == "ELF" ? 1 : 0);
+        CHECK(read_text(path) == whole);
+      }
     }
   }
 
   TEST_CASE_FIXTURE(Machine, "a process that is killed while it writes leaves nothing harmful") {
     CHECK(run_on_full_disk(true).status != 0);
-    check_contains(only_entry(), ".tmp");
+    CHECK(cache_status().entries == 0);
+    std::ofstream(str(cache.path(), "/llvmcache-0.1.tmp")) << "what a kill leaves";
     check_run_compiles(1);
     check_run_compiles(0);
     clear_cache();
@@ -96,7 +100,8 @@ TEST_SUITE("cache_faults") {
       const Outcome outcome = process.get();
       CHECK_MESSAGE((outcome.status == 0 && !contains(outcome.errors, "warning")), outcome.errors);
     }
-    CHECK(cache_status().entries == 1);
+    // The solution and its cubin.
+    CHECK(cache_status().entries == 2);
     check_run_compiles(0);
   }
 
@@ -135,7 +140,7 @@ TEST_SUITE("cache_faults") {
 
   TEST_CASE_FIXTURE(Machine, "the cache is private, and an entry that others could have written is a miss") {
     runtime::write_cache("key", "contents");
-    const std::string path = only_entry();
+    const std::string path = entry_with("ELF");
     CHECK(fs::status(cache.path()).permissions() == fs::perms::owner_all);
     CHECK(fs::status(path).permissions() == (fs::perms::owner_read | fs::perms::owner_write));
     CHECK(runtime::read_cache("key"));

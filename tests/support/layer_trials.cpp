@@ -1,0 +1,62 @@
+#include "tests/support/layer_trials.h"
+
+#include "ir/text.h"
+
+namespace upfuse::test {
+namespace {
+
+struct Layer {
+  std::string keys, ops;
+  std::vector<Ints> dims = {};
+};
+
+std::string conv(int outputs, const std::string& rest) {
+  return str("conv: {name: c, out_channels: ", outputs, ", ", rest, "}, ");
+}
+std::string up(int outputs, const std::string& rest) {
+  return str("conv_transpose: {name: c, out_channels: ", outputs, ", ", rest, "}, ");
+}
+
+std::vector<Layer> layers() {
+  const std::string same = "kernel_size: 3, padding: 1";
+  return {
+      {"inputs: {x: [2, 64, 19, 21]}", conv(64, same) + "add: x, relu"},
+      {"inputs: {x: [2, 24, 700]}, outputs: [y, z]",
+       conv(24, "kernel_size: 5, dilation: 3, padding: 6") + "add: {other: x, name: y}, leaky_relu: {name: z}"},
+      {"inputs: {x: [1, 96, 300], a: [1, 72, 300], b: [1, 72, 300]}",
+       conv(72, "kernel_size: 1") + "mul: a, prelu, add: b"},
+      {"inputs: {x: [1, 3, 40, 18]}", conv(48, "kernel_size: 7, stride: 2, padding: 3") + "relu"},
+      {"inputs: {x: [1, 16, 1500]}", conv(8, "kernel_size: 8, stride: 3, dilation: 40") + "tanh"},
+      {"inputs: {x: [2, 16, 5, 12, 10]}", conv(32, same) + "instance_norm, leaky_relu"},
+      {"inputs: {x: [2, 16, 24, 26]}, outputs: [c, y]", conv(16, same) + "group_norm: {num_groups: 4, name: y}"},
+      {"inputs: {x: [1, 32, 22, 18], skip: [1, 8, 44, 36]}",
+       up(16, "kernel_size: 2, stride: 2") + "cat: {inputs: [skip, c]}"},
+      {"inputs: {x: [1, 32, 20, 20]}, outputs: [a, p]",
+       conv(16, same) + "relu: {name: a}, max_pool: {kernel_size: 2, name: p}"},
+      {"inputs: {x: [1, 64, 9, 11]}", conv(128, "groups: 2, " + same) + "silu"},
+      {"inputs: {x: [1, 64, 90]}", up(24, "groups: 2, kernel_size: 2, stride: 3") + "elu"},
+      {"dims: {n: 2, w: 50}, inputs: {x: [n, 16, w]}",
+       up(16, "kernel_size: 16, stride: 8, padding: 7") + "relu",
+       {{2, 50}, {1, 1}, {3, 300}}},
+      {"dims: {h: 20, w: 9}, inputs: {x: [1, 8, h, w]}",
+       up(8, "stride: 2, " + same) + "relu",
+       {{20, 9}, {1, 1}, {35, 2}}},
+  };
+}
+
+}  // namespace
+
+std::vector<Trial> layer_trials(int schedules) {
+  constexpr std::array kTypes{"float16", "float32", "bfloat16"};
+  std::vector<Trial> trials;
+  for (const Layer& layer : layers()) {
+    for (int i = 0; i < schedules; ++i) {
+      trials.push_back({str("{dtype: ", kTypes[i % kTypes.size()], ", layout: channels_last, ", layer.keys, ", ops: [",
+                            layer.ops, "]}"),
+                        "tma", trials.size() + setting("UPFUSE_SEED", 1), layer.dims});
+    }
+  }
+  return trials;
+}
+
+}  // namespace upfuse::test
