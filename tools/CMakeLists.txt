@@ -10,5 +10,5 @@ set_source_files_properties(cli/bench.cpp PROPERTIES COMPILE_OPTIONS -std=c++17)
 add_executable(upfuse_example examples/upsample.cpp)
 target_link_libraries(upfuse_example PRIVATE upfuse::upfuse)
 
-add_executable(upfuse_time_schedules fit/time_schedules.cpp)
-target_link_libraries(upfuse_time_schedules PRIVATE upfuse_runtime)
+add_executable(upfuse_schedules fit/schedules.cpp)
+target_link_libraries(upfuse_schedules PRIVATE upfuse_runtime)

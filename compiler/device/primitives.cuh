@@ -244,6 +244,29 @@ UPFUSE_INLINE void wait_for_stores() {
 }
 UPFUSE_INLINE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
+// Clusters (sm_90 and later)
+
+/// Also shows the other blocks the barriers that this one has initialised.
+UPFUSE_INLINE void sync_cluster() {
+  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
+/// At the barrier that the cluster's block `rank` has in that place.
+UPFUSE_INLINE void barrier_arrive_in_block(u32 rank, u32 barrier, bool condition) {
+  asm volatile(
+      "{ .reg .pred p; .reg .b32 far; setp.ne.b32 p, %2, 0; @p mapa.shared::cluster.u32 far, %1, %0;"
+      "@p mbarrier.arrive.shared::cluster.b64 _, [far]; }" ::"r"(rank),
+      "r"(barrier), "r"(int(condition))
+      : "memory");
+}
+/// The bytes land in each of the cluster's `blocks`, and count at each one's barrier.
+UPFUSE_INLINE void bulk_load_to_cluster(u32 target, const void* source, u32 bytes, u32 barrier, int blocks) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], "
+      "%4;" ::"r"(target),
+      "l"(source), "r"(bytes), "r"(barrier), "h"(u16((1 << blocks) - 1))
+      : "memory");
+}
+
 // Kernels that start early (sm_90 and later)
 
 /// Lets the next kernel start as soon as there is room for it.

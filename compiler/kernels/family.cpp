@@ -30,6 +30,13 @@ std::vector<Schedule> Offers::kept() && {
   return std::move(kept_);
 }
 
+void note_estimate(Step& step, Work work, const Target& target) {
+  work[Term::Launches] = 1;
+  work[Term::PassBytes] = work[Term::TurnedBytes] = 0;
+  step.seconds = work.seconds(target);
+  step.notes.push_back("estimate: " + work.text(target));
+}
+
 void delegate(KernelCode& code, const Task& task, const Solve& solve) {
   const Solution part = solve(task.problem);
   ensure(part->packings.empty(), "a convolution cannot be handed on");

@@ -5,8 +5,8 @@
 
 #include <cmath>
 
+#include "compiler/kernels/cost.h"
 #include "compiler/kernels/kernel_code.h"
-#include "compiler/toolchain/target.h"
 
 namespace upfuse::compiler {
 
@@ -22,6 +22,8 @@ struct Schedule {
   double seconds;
   /// Needs the problem and the target to be still there.
   std::function<KernelCode(const Solve&)> code;
+  /// What the estimate is made from.
+  Work work = {};
 };
 
 /// Takes the schedules that the families offer, and keeps those that may be of use.
@@ -52,13 +54,8 @@ struct Family {
   bool is_library = false;
 };
 
-/// A launch, with the first loads that nothing overlaps.
-constexpr double kLaunchSeconds = 5.2e-06;
-
-/// For a kernel that only moves these bytes.
-inline double seconds_to_move(double bytes, const Target& target) {
-  return bytes / target.memory_bytes_per_second + kLaunchSeconds;
-}
+/// Gives the step the time of this work, as if it had no other kernels around it.
+void note_estimate(Step& step, Work work, const Target& target);
 
 /// Solves a part of a problem, and appends its steps.
 void delegate(KernelCode& code, const Task& task, const Solve& solve);

@@ -1,5 +1,7 @@
 #include "compiler/tiles/cells.h"
 
+#include <llvm/ADT/STLExtras.h>
+
 #include <algorithm>
 #include <numeric>
 #include <set>
@@ -66,9 +68,25 @@ std::vector<Triple> repeat_choices(const TileProblem& problem, const Cells& cell
   return choices;
 }
 
+/// Where each input serves few outputs of a pixel, only many pixels make its load worthwhile.
+std::vector<Triple> large_repeat_choices(const TileProblem& problem, const Cells& cells) {
+  std::vector<Triple> choices;
+  if (!problem.convolves || problem.group_outputs >= 4) return choices;
+  const bool rows_share = cells.last_offset[1] > cells.first_offset[1];
+  for (const int64_t height : {1, 2, 4, 8}) {
+    for (const int64_t width : {1, 2, 4, 8, 16}) {
+      const bool fits = (height == 1 || rows_share) && height * cells.cell[1] <= problem.output[1].hint() &&
+                        width * cells.cell[2] <= problem.output[2].hint() &&
+                        height * width * volume(cells.cell) <= kMaxPhases;
+      if (fits && height * width > 4) choices.push_back({1, height, width});
+    }
+  }
+  return choices;
+}
+
 }  // namespace
 
-std::vector<Cells> cell_choices(const TileProblem& problem) {
+std::vector<Cells> cell_choices(const TileProblem& problem, bool allows_large_cells) {
   std::vector<Cells> choices;
   for (const Triple& origin : origin_choices(problem)) {
     Cells cells = cut(problem, origin);
@@ -76,7 +94,9 @@ std::vector<Cells> cell_choices(const TileProblem& problem) {
       cells.pass = pass;
       choices.push_back(cells);
     }
-    for (const Triple& repeats : repeat_choices(problem, cells)) {
+    std::vector<Triple> all_repeats = repeat_choices(problem, cells);
+    if (allows_large_cells) llvm::append_range(all_repeats, large_repeat_choices(problem, cells));
+    for (const Triple& repeats : all_repeats) {
       Cells larger = cut(problem, origin, repeats);
       larger.pass = larger.cell;
       choices.push_back(larger);

@@ -18,7 +18,7 @@ struct Cells {
   [[nodiscard]] int64_t passes() const { return volume(cell) / volume(pass); }
 };
 
-/// The ways to cut the problem that keep its pools inside a pass.
-std::vector<Cells> cell_choices(const TileProblem& problem);
+/// The ways to cut the problem that keep its pools inside a pass. Large cells serve threads that load their own inputs.
+std::vector<Cells> cell_choices(const TileProblem& problem, bool allows_large_cells);
 
 }  // namespace upfuse::compiler

@@ -5,6 +5,7 @@
 
 namespace upfuse {
 
-constexpr int kStagingBarriersAt = 768, kZeroAt = 896, kResidentBarrierAt = 904, kBarrierBytes = 1024;
+constexpr int kStagingBarriersAt = 768, kZeroAt = 896, kResidentBarrierAt = 904, kTurnBarriersAt = 912,
+              kBarrierBytes = 1024;
 
 }  // namespace upfuse

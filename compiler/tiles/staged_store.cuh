@@ -267,6 +267,22 @@ class StagedStore {
 
   template <class Value>
   UPFUSE_INLINE void stage_line(u32 address, int row, int phase, int column, const Value& value) const {
+    // Cells that are an even number of words wide would use every other bank. So odd lanes swap each pair of pixels.
+    if constexpr (kWidth == 1 && kSize == 4 && kPass.w % 2 == 0 && K::lanes == 4) {
+      const bool swaps = job_.lane() % 2 != 0;
+#pragma unroll
+      for (int x = 0; x < kPass.w; x += 2) {
+        const float pair[] = {value(job_.template spot<L>(row, phase + x, column)),
+                              value(job_.template spot<L>(row, phase + x + 1, column))};
+        const bool inside[] = {job_.template has_pixel<L>(row, phase + x),
+                               job_.template has_pixel<L>(row, phase + x + 1)};
+#pragma unroll
+        for (int i = 0; i < 2; ++i)
+          store_shared<4>(address + (x + (i ^ swaps)) * kSize, {as_bits(choose(swaps, pair[1 - i], pair[i]))},
+                          swaps ? inside[1 - i] : inside[i]);
+      }
+      return;
+    }
 #pragma unroll
     for (int x = 0; x < kPass.w; x += kWidth) {
       float values[kWidth];

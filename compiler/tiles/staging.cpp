@@ -13,7 +13,7 @@ constexpr int64_t kMaxBufferBytes = 40 << 10;
 
 /// The layout of one channel's staging row. `runs` stays 0 where the store cannot be staged.
 Staging lay_out_row(const TileProblem& problem, const Tiling& tiling) {
-  if (!problem.stores_planes()) return {};
+  if (!problem.stores_planes() || tiling.lanes > 4) return {};
   const TileStore& store = problem.stores.front();
   const Cells& cells = tiling.cells;
   const Tiles& tiles = *tiling.tiles;

@@ -52,14 +52,16 @@ struct Tiling {
 
   /// How far apart a worker's tiles are. Neighbouring tiles run at the same time, which DRAM needs: it is slow to
   /// write short pieces of many rows, and slower still with a 32-byte sector whose halves come far apart in time.
-  static UPFUSE_INLINE Index tile_stride() { return Index(block_count() / K::slices) * K::workers; }
+  static UPFUSE_INLINE Index tile_stride() { return Index(block_count() / K::slices) * K::teams; }
 
-  /// The workers of a block make equally many calls of `body(tile)`, so the last may lie past the end.
+  /// A team is a worker, or two that take turns. The teams of a cluster make equally many calls of `body(tile)`, so the
+  /// last may lie past the end.
   template <class Body>
-  static UPFUSE_INLINE void for_each_tile(const K& k, int worker, const Body& body) {
+  static UPFUSE_INLINE void for_each_tile(const K& k, int team, const Body& body) {
+    const int rank = block_index() % K::cluster_blocks;
 #pragma unroll 1
-    for (Index first = Index(block_index() / K::slices) * K::workers; first < k.tiles(); first += tile_stride()) {
-      body(first + worker);
+    for (Index first = Index(block_index() / K::slices - rank) * K::teams; first < k.tiles(); first += tile_stride()) {
+      body(first + rank * K::teams + team);
     }
   }
 };
@@ -150,6 +152,7 @@ struct Job {
   /// With four lanes this is the layout of a tensor core's result: 64 cells to four warps, two to a thread.
   UPFUSE_INLINE int position(int row) const {
     if constexpr (K::lanes == 1) return (thread / 32 * K::rows + row) * 32 + thread % 32;
+    if constexpr (K::lanes > 4) return thread / K::lanes * K::rows + row;
     return thread / 128 * 32 * K::rows + thread / 32 % 4 * 16 + thread % 32 / 4 + (row / 2 * 64 + row % 2 * 8);
   }
 

@@ -69,6 +69,8 @@ void write_tile_settings(KernelWriter& writer, const TileProblem& problem, const
   code.heading("Who computes what: see tile.cuh.");
   code.constants("int", {{"threads", str(t.threads())},
                          {"workers", str(t.workers)},
+                         {"teams", str(t.teams())},
+                         {"cluster_blocks", str(t.cluster_blocks)},
                          {"warps", str(t.warps)},
                          {"rows", str(t.rows)},
                          {"lanes", str(t.lanes)}});

@@ -59,7 +59,7 @@ void TileWriter::write_source() {
   write_function("input", group_.anchor, spans_of({}));
 }
 
-KernelCode TileWriter::finish(const KernelWriter::Entry& entry, const std::string& words, const Estimate& estimate,
+KernelCode TileWriter::finish(const KernelWriter::Entry& entry, const std::string& words, const Work& work,
                               const Solve& solve, int64_t required_registers) {
   if (tiling_.staging.copiers > 0) {
     const TileStore& store = tile_.stores.front();
@@ -76,12 +76,12 @@ KernelCode TileWriter::finish(const KernelWriter::Entry& entry, const std::strin
   const Launch launch{.blocks = tiling_.blocks(tiling_.tiles->count, target_),
                       .threads = tiling_.threads(),
                       .shared_bytes = tiling_.shared_bytes,
-                      .required_registers = required_registers};
+                      .required_registers = required_registers,
+                      .cluster_blocks = tiling_.cluster_blocks};
   Step& step = writer_.finish(entry, launch, words);
   if (tile_.stores.empty()) step.shape = problem_.anchor().shape;
   step.multiplies = tile_.multiplies();
-  step.seconds = estimate.total;
-  step.notes.push_back("estimate: " + estimate.text());
+  note_estimate(step, work, target_);
   merge_partials(code_, problem_, tile_, partials_, solve);
   return std::move(code_);
 }

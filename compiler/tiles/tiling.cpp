@@ -5,9 +5,10 @@
 namespace upfuse::compiler {
 
 Size Tiling::blocks(const Size& tile_count, const Target& target) const {
-  const Size needed = ceil_div(tile_count, workers);
+  const Size needed = ceil_div(tile_count, teams() * cluster_blocks);
   if (!is_persistent()) return needed * slices;
-  return min(needed, std::max<int64_t>(1, target.multiprocessors * blocks_per_sm / slices)) * slices;
+  return min(needed, std::max<int64_t>(1, target.multiprocessors * blocks_per_sm / slices / cluster_blocks)) *
+         (slices * cluster_blocks);
 }
 
 std::string Tiling::words(std::string_view engine, const std::string& own) const {

@@ -29,6 +29,10 @@ struct Tiling {
 
   /// `warps` is for each worker, `rows` is cells for each thread, `lanes` is threads for each cell.
   int64_t workers = 1, warps = 8, rows = 2, lanes = 4;
+  /// Two workers share each tile and take its jobs in turn. Otherwise each has tiles of its own.
+  bool takes_turns = false;
+  /// Blocks that share the loads of their weights.
+  int64_t cluster_blocks = 1;
   /// Warps that bring the workers their operands. A block that has some stays for many tiles.
   int64_t feeder_warps = 0;
   int64_t blocks_per_sm = 1;
@@ -41,6 +45,8 @@ struct Tiling {
   int64_t scratch_bytes = 0;
   int64_t staging_at = 0, shared_bytes = 0;
 
+  /// How many tiles a block works on at once.
+  [[nodiscard]] int64_t teams() const { return takes_turns ? 1 : workers; }
   [[nodiscard]] bool is_persistent() const { return feeder_warps > 0; }
   [[nodiscard]] int64_t threads() const { return (workers * warps + feeder_warps) * 32; }
   [[nodiscard]] int64_t tile_cells() const { return warps * 32 / lanes * rows; }

@@ -27,16 +27,19 @@ int64_t longest_run(const TileProblem& problem, const Tiling& t, int64_t span) {
 
 void choose_plain_block(const TileProblem& problem, Tiling& t, NextChoice next) {
   const bool reduces_rows = !problem.row_reductions.empty();
-  for (const auto& [warps, lanes] : {std::pair{4, 1}, {4, 4}, {8, 4}, {16, 4}}) {
+  for (const auto& [warps, lanes] : {std::pair{4, 1}, {4, 4}, {8, 4}, {16, 4}, {4, 16}, {4, 32}}) {
+    // Many lanes serve neighbouring groups, whose inputs lie side by side.
+    const bool is_wide = lanes > 4;
+    if (is_wide && (!problem.convolves || !problem.input_channels_last || problem.channels() < lanes)) continue;
     // A loading kernel has a channels-last side, where a lone lane would use half of each sector at a time.
     if (problem.convolves ? warps > (reduces_rows ? 8 : 4) : lanes == 1 && problem.channels() >= 8) continue;
-    if (lanes == 1 && reduces_rows) continue;
+    if (lanes != 4 && reduces_rows) continue;
     t.warps = warps;
     t.lanes = lanes;
-    for (t.rows = lanes == 4 ? 2 : 1; t.rows <= 8; t.rows *= 2) {
+    for (t.rows = lanes == 4 ? 2 : 1; t.rows <= (is_wide ? 2 : 8); t.rows *= 2) {
       for (const bool mixes : {false, true}) {
         t.mixes_groups = mixes;
-        if (!mixes || (problem.groups > 1 && problem.group_outputs < 4)) next();
+        if (mixes ? problem.groups > 1 && problem.group_outputs < 4 : !is_wide) next();
       }
     }
   }
@@ -45,7 +48,7 @@ void choose_plain_block(const TileProblem& problem, Tiling& t, NextChoice next) 
 }  // namespace
 
 void choose_cells(const TileProblem& problem, Tiling& tiling, NextChoice next) {
-  for (const Cells& cells : cell_choices(problem)) {
+  for (const Cells& cells : cell_choices(problem, !tiling.is_persistent())) {
     tiling.cells = cells;
     if (problem.row_reductions.empty() || cells.pass[2] == cells.cell[2]) next();
   }
@@ -86,7 +89,7 @@ void TileChooser::choose(const TileProblem& problem, Tiling& t, TileShape shape,
 void choose_slices(const TileProblem& problem, const Target& target, Tiling& t, NextChoice next) {
   const int64_t passes = t.cells.passes();
   const int64_t jobs = t.channel_tiles * passes;
-  const int64_t blocks = ceil_div(t.tiles->count.hint(), t.workers);
+  const int64_t blocks = ceil_div(t.tiles->count.hint(), t.teams());
   // A loading kernel loses nothing by it.
   const int64_t wanted = problem.convolves ? target.multiprocessors * t.blocks_per_sm * 4 : blocks * jobs + 1;
   int64_t previous = 0;
@@ -100,14 +103,26 @@ void choose_slices(const TileProblem& problem, const Target& target, Tiling& t, 
   }
 }
 
+int64_t kept_weights(const TileProblem& problem, const Tiling& t) {
+  constexpr int64_t kMost = 64;
+  const int64_t lines = std::min(t.cells.pass[1] / problem.axes[1].up, problem.axes[1].kernel);
+  const int64_t count = lines * problem.axes[2].kernel * problem.axes[1].up * t.columns() * problem.group_inputs;
+  return problem.convolves && lines > 1 && count <= kMost ? count : 0;
+}
+
 void choose_plain_tiling(const TileProblem& problem, const Target& target, Tiling& t, NextChoice next) {
   choose_cells(problem, t, [&] {
     TileChooser tiles;
     choose_plain_block(problem, t, [&] {
       choose_channels(problem, t, t.lanes, [&] {
-        const int64_t registers = round_up(t.accumulators() * 5 / 4 + (problem.convolves ? 56 : 40), 8);
+        const int64_t inputs = problem.convolves
+                                   ? std::min<int64_t>(48, t.rows * (t.mixes_groups ? t.columns() : 1) *
+                                                               (t.cells.last_offset[2] - t.cells.first_offset[2] + 1))
+                                   : 0;
+        const int64_t registers =
+            round_up(t.accumulators() * 5 / 4 + kept_weights(problem, t) + inputs + (problem.convolves ? 48 : 40), 8);
         t.blocks_per_sm = std::min<int64_t>(8, 2048 / t.warps / registers);
-        if (t.blocks_per_sm == 0) return;
+        if (t.blocks_per_sm == 0 || registers > 256) return;
         tiles.choose(problem, t, {RowMode::Padded, t.tile_cells(), false, 1}, nullptr,
                      [&] { choose_slices(problem, target, t, next); });
       });

@@ -75,16 +75,16 @@ std::string without_terminator(std::string text) {
   return text;
 }
 
-}  // namespace
-
-std::string CompiledKernel::registers() const {
+/// From the report of ptxas, which has the entry point first.
+Registers registers_in(const std::string& log) {
   const auto number = [&](const char* pattern) {
     llvm::SmallVector<llvm::StringRef, 2> groups;
-    return llvm::Regex(pattern).match(log, &groups) ? groups[1].str() : "?";
+    return llvm::Regex(pattern).match(log, &groups) ? std::stoll(groups[1].str()) : 0;
   };
-  return str(number("Used ([0-9]+) registers"), " registers a thread, ", number("([0-9]+) bytes spill stores"),
-             " bytes spilled");
+  return {number("Used ([0-9]+) registers"), number("([0-9]+) bytes spill stores")};
 }
+
+}  // namespace
 
 std::string describe_nvrtc() { return str(nvrtc().version, ", ", nvrtc().library.path()); }
 
@@ -113,7 +113,7 @@ CompiledKernel compile_kernel(const std::string& source, const Target& target) {
   if (result != NVRTC_SUCCESS)
     fail("NVRTC cannot compile for ", target.name(), ": ", api.nvrtcGetErrorString(result), "\n", log);
   return {fetch(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN),
-          without_terminator(fetch(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX)), log};
+          without_terminator(fetch(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX)), registers_in(log)};
 }
 
 std::string hash_text(std::string_view text) {

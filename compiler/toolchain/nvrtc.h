@@ -7,13 +7,14 @@
 
 namespace upfuse::compiler {
 
+/// For each thread.
+struct Registers {
+  int64_t used = 0, spilled_bytes = 0;
+};
+
 struct CompiledKernel {
   std::string cubin, ptx;
-  /// Holds ptxas's report of registers and spills.
-  std::string log;
-
-  /// From the log: "168 registers a thread, 0 bytes spilled".
-  [[nodiscard]] std::string registers() const;
+  Registers registers;
 };
 
 /// Needs no GPU. Safe to call from several threads.

@@ -38,7 +38,7 @@ std::vector<SourceFile> files_of(const compiler::Plan& plan, const char* extensi
 Program::Program(const Spec& spec, const Options& options, const std::string& architecture) {
   options_.watch = options.watch;
   runtime::Reporter reporter(options);
-  plan_ = plan_untuned(compiler::Target::named(architecture), internals(spec), options, reporter).plan;
+  plan_ = plan_without_compiling(compiler::Target::named(architecture), internals(spec), options, reporter).plan;
 }
 
 std::string Program::ir() const { return describe(plan_->partition->graph); }
@@ -47,8 +47,10 @@ std::string Program::dot() const { return draw(*plan_); }
 
 std::string Program::explain() const {
   const std::vector<size_t> steps = first_launches(*plan_);
-  const std::vector<SourceFile> registers = files_of(
-      *plan_, "", options_, [&](const std::string& source) { return runtime::registers_of(source, plan_->target); });
+  const std::vector<SourceFile> registers = files_of(*plan_, "", options_, [&](const std::string& source) {
+    const compiler::Registers own = runtime::machine_code_of(source, plan_->target).registers;
+    return str(own.used, " registers a thread, ", own.spilled_bytes, " bytes spilled");
+  });
   std::vector<std::string> remarks(plan_->kernels.size());
   for (size_t i = 0; i < steps.size(); ++i) remarks[plan_->steps[steps[i]].launch()->kernel] = registers[i].text;
   return describe(*plan_, remarks);

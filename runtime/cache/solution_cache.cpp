@@ -33,8 +33,8 @@ std::string key_of_cards(int architecture) {
 }  // namespace
 
 SolutionCache::SolutionCache(const compiler::Target& target, const compiler::SearchOptions& options,
-                             const std::string& card)
-    : setting_(str("solution ", compiler::fingerprint(), " ", quote(card), "\n", bytes_of(target))),
+                             const std::string& way)
+    : setting_(str("solution ", compiler::fingerprint(), " ", quote(way), "\n", bytes_of(target))),
       options_(str("route ", static_cast<int>(options.route), " ", quote(options.schedule), "\n")) {}
 
 std::string SolutionCache::key_of(const compiler::KernelProblem& problem) const {

@@ -7,8 +7,8 @@ namespace upfuse::runtime {
 /// Solutions on disk, by their problem. One may serve any spec that has the same layer.
 class SolutionCache {
  public:
-  /// With a `card`, it holds what tuning on that card has found, and otherwise what the estimates choose.
-  SolutionCache(const compiler::Target& target, const compiler::SearchOptions& options, const std::string& card = "");
+  /// `way` says how its solutions are chosen: by the estimates, say, or by tuning on some card.
+  SolutionCache(const compiler::Target& target, const compiler::SearchOptions& options, const std::string& way);
 
   /// Null if there is none.
   [[nodiscard]] compiler::Solution read(const compiler::KernelProblem& problem) const;

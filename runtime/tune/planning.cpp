@@ -6,6 +6,7 @@
 
 #include "runtime/cache/solution_cache.h"
 #include "runtime/gpu/cudnn_api.h"
+#include "runtime/tune/spill_check.h"
 #include "runtime/tune/tuner.h"
 
 namespace upfuse::runtime {
@@ -19,19 +20,22 @@ using compiler::Solution;
 class Solver {
  public:
   /// Without a name of a card, nothing that is tuned is used.
-  Solver(TunedCard card, const Options& options, Reporter& reporter)
+  Solver(TunedCard card, const Options& options, Reporter& reporter, bool may_compile = true)
       : card_(std::move(card)),
         options_(plan_options(options)),
-        estimated_(card_.target, options_.search),
-        tuned_(card_.target, options_.search, card_.name),
-        reporter_(reporter) {}
+        estimated_(card_.target, options_.search, "estimated"),
+        checked_(card_.target, options_.search, "checked"),
+        tuned_(card_.target, options_.search, "tuned on " + card_.name),
+        reporter_(reporter),
+        may_compile_(may_compile) {}
 
   /// With a context, it tunes what has not been tuned yet.
   Planned plan(const ir::Spec& spec, const Context* context = nullptr) {
     const auto solve_all = [&](std::span<const KernelProblem* const> problems) {
       std::vector<Solution> solutions(problems.size());
       if (context == nullptr) {
-        reporter_.for_each("planning", problems.size(), [&](size_t i) { solutions[i] = recall(*problems[i]); });
+        reporter_.for_each(may_compile_ ? "compiling" : "planning", problems.size(),
+                           [&](size_t i) { solutions[i] = recall(*problems[i]); });
         return solutions;
       }
       for (size_t i = 0; i < problems.size(); ++i) {
@@ -54,10 +58,13 @@ class Solver {
   }
 
   [[nodiscard]] Solution estimate(const KernelProblem& problem) const {
-    if (Solution known = estimated_.read(problem)) return known;
-    Solution found = solve_by_estimate(problem, card_.target, options_.search);
-    estimated_.write(problem, *found);
-    return found;
+    if (Solution known = checked_.read(problem)) return known;
+    if (Solution known = may_compile_ ? nullptr : estimated_.read(problem)) return known;
+    const compiler::Solve solve = [&](const KernelProblem& part) { return estimate(part); };
+    KernelCode code = may_compile_ ? solve_without_spills(problem, card_.target, options_.search, solve)
+                                   : find_schedules(problem, card_.target, options_.search).front().code(solve);
+    (may_compile_ ? checked_ : estimated_).write(problem, code);
+    return std::make_shared<const KernelCode>(std::move(code));
   }
 
   Solution measure(const Context& context, const KernelProblem& problem) {
@@ -76,8 +83,9 @@ class Solver {
 
   TunedCard card_;
   compiler::PlanOptions options_;
-  SolutionCache estimated_, tuned_;
+  SolutionCache estimated_, checked_, tuned_;
   Reporter& reporter_;
+  bool may_compile_;
   std::atomic<bool> is_tuned_ = false;
 };
 
@@ -90,8 +98,9 @@ compiler::PlanOptions plan_options(const Options& options) {
   return {{route, options.schedule}, options.rewrites};
 }
 
-Planned plan_untuned(const compiler::Target& target, const ir::Spec& spec, const Options& options, Reporter& reporter) {
-  return Solver({"", target}, options, reporter).plan(spec);
+Planned plan_without_compiling(const compiler::Target& target, const ir::Spec& spec, const Options& options,
+                               Reporter& reporter) {
+  return Solver({"", target}, options, reporter, /*may_compile=*/false).plan(spec);
 }
 
 Planned plan_for_card(const Context& context, const ir::Spec& spec, const Options& options, Reporter& reporter) {
@@ -115,7 +124,7 @@ Planned plan_for_architecture(const compiler::Target& typical, const ir::Spec& s
   for (const TunedCard& card : tuned_cards(typical.architecture)) {
     if (Planned planned = Solver(card, options, reporter).plan(spec); !planned.tuned_on.empty()) return planned;
   }
-  return plan_untuned(typical, spec, options, reporter);
+  return Solver({"", typical}, options, reporter).plan(spec);
 }
 
 std::unique_ptr<Executable> compile(const Context& context, const ir::Spec& spec, const Options& options) {

@@ -87,7 +87,7 @@ std::optional<Schedule> tune(const Context& context, const compiler::KernelProbl
     if (round > 0 && leader == before) break;
   }
   reporter.say(str(name, " tuned: ", fixed_text(least_ms, 4), " ms"));
-  return Schedule{leader->words, least_ms / 1e3, leader->code};
+  return Schedule{leader->words, least_ms / 1e3, leader->code, leader->work};
 }
 
 std::vector<const Schedule*> shortlist(const std::vector<Schedule>& candidates, const std::string& leader) {

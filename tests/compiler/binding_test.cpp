@@ -67,7 +67,7 @@ TEST_SUITE("binding") {
           std::isinf(value) ? ""
                             : "weight 'up.weight' has a value that is too large for float16; use bfloat16 or float32";
       CHECK(error_of([&] { run_reference(spec, tensors); }) == expected);
-      for (const char* route : {"", "cudnn"})
+      for (const char* route : {"mma", "cudnn"})
         CHECK(error_of([&] { run_plan_on_host(spec, plan_for(spec, route), tensors); }) == expected);
     }
   }

@@ -59,8 +59,8 @@ TEST_SUITE("directed_kernels") {
   }
 }
 
-TEST_SUITE("tma_kernels") {
-  TEST_CASE("layers that the copy engine feeds agree with the reference on the host") {
+TEST_SUITE("layer_kernels") {
+  TEST_CASE("layers of decoders agree with the reference on the host") {
     const std::vector<Trial> trials = layer_trials(2);
     CHECK(check_trials(trials, run_plan_on_host) == std::ssize(trials));
   }

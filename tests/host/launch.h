@@ -17,10 +17,11 @@ struct HostLaunch {
   /// The global memory that the kernel may touch.
   std::vector<HostRegion> regions;
   bool starts_early = false;
+  int64_t cluster_blocks = 1;
 };
 
-/// Runs `kernel` once for each thread, a block at a time, each thread on a stack of its own until it has to wait.
-/// Throws on a stray access or a deadlock.
+/// Runs `kernel` once for each thread, a cluster of blocks at a time, each thread on a stack of its own until it has to
+/// wait. Throws on a stray access or a deadlock.
 void launch_on_host(const HostLaunch& launch, const std::function<void()>& kernel);
 
 }  // namespace upfuse::test

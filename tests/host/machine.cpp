@@ -66,6 +66,7 @@ struct Warp {
 };
 
 struct Block {
+  struct Cluster& cluster;
   const HostLaunch& launch;
   const std::function<void()>& kernel;
   int index;
@@ -82,6 +83,11 @@ struct Block {
   std::string fault = {};
 
   Thread& thread() { return threads[current]; }
+};
+
+struct Cluster {
+  std::deque<Block> blocks;
+  Gate gate;
 };
 
 thread_local Block* block = nullptr;
@@ -115,28 +121,52 @@ void thread_main() {
   block->thread().done = true;
 }
 
-void run_block(Block& state, char* stacks) {
+/// Lets each thread that can go on run until it has to wait. False if there was none.
+bool give_each_a_turn(Block& state) {
   block = &state;
-  for (Thread& thread : state.threads) {
-    getcontext(&thread.context);
-    thread.context.uc_stack = {std::exchange(stacks, stacks + kStackBytes), 0, kStackBytes};
-    thread.context.uc_link = &state.scheduler;
-    makecontext(&thread.context, thread_main, 0);
-  }
+  bool ran = false;
   const auto count = static_cast<int>(state.threads.size());
-  for (int left = count, idle = 0; left > 0;
-       state.current = (state.current + (state.index % 2 == 0 ? 1 : count - 1)) % count) {
+  for (int i = 0; i < count; ++i) {
+    state.current = state.index % 2 == 0 ? i : count - 1 - i;
     Thread& thread = state.thread();
-    const bool blocked = thread.done || (thread.gate != nullptr && thread.gate->phase == thread.phase);
-    idle = blocked ? idle + 1 : 0;
-    if (idle > count) throw std::runtime_error(str("block ", state.index, " is deadlocked"));
-    if (blocked) continue;
+    if (thread.done || (thread.gate != nullptr && thread.gate->phase == thread.phase)) continue;
     thread.gate = nullptr;
     swapcontext(&state.scheduler, &thread.context);
     if (!state.fault.empty()) throw std::runtime_error(state.fault);
-    left -= thread.done ? 1 : 0;
+    ran = true;
   }
-  block = nullptr;
+  return ran;
+}
+
+bool has_ended(const Block& state) {
+  return std::all_of(state.threads.begin(), state.threads.end(), [](const Thread& thread) { return thread.done; });
+}
+
+/// A block goes as far as it can before the next has its turn, which is the worst case for what they share.
+void run_cluster(Cluster& cluster, char* stacks) {
+  for (Block& state : cluster.blocks) {
+    for (Thread& thread : state.threads) {
+      getcontext(&thread.context);
+      thread.context.uc_stack = {std::exchange(stacks, stacks + kStackBytes), 0, kStackBytes};
+      thread.context.uc_link = &state.scheduler;
+      makecontext(&thread.context, thread_main, 0);
+    }
+  }
+  for (bool ran = true; std::exchange(ran, false);) {
+    for (Block& state : cluster.blocks) {
+      while (give_each_a_turn(state)) ran = true;
+    }
+  }
+  for (const Block& state : cluster.blocks) {
+    if (!has_ended(state)) throw std::runtime_error(str("block ", state.index, " is deadlocked"));
+  }
+}
+
+Gate& barrier_of_block(unsigned rank, unsigned barrier) {
+  Block& other = block->cluster.blocks.at(rank);
+  if (has_ended(other) || !other.shared_barriers.contains(barrier))
+    fault("block ", other.index, " has ended or is not ready");
+  return other.shared_barriers.at(barrier);
 }
 
 DType dtype_of(HostOperand type) { return type == kHostFloat16 ? DType::Float16 : DType::BFloat16; }
@@ -179,16 +209,17 @@ std::array<int, HostTensorMap::kRank> checked_corner(unsigned shared, const int*
 void launch_on_host(const HostLaunch& launch, const std::function<void()>& kernel) {
   // Left untouched, so that only the pages in use are ever mapped.
   const std::unique_ptr<char, decltype(&std::free)> stacks(
-      static_cast<char*>(std::malloc(launch.threads * kStackBytes)), std::free);
+      static_cast<char*>(std::malloc(launch.cluster_blocks * launch.threads * kStackBytes)), std::free);
+  ensure(launch.blocks % launch.cluster_blocks == 0, "the blocks do not make whole clusters");
   // Backwards, so that a block which spills into a later one's output is not covered up by it.
-  for (auto index = static_cast<int>(launch.blocks); index-- > 0;) {
-    Block state{launch,
-                kernel,
-                index,
-                std::vector<Thread>(launch.threads),
-                std::vector<Warp>(launch.threads / kLanes),
-                std::vector<char>(launch.shared_bytes, '\xff')};
-    run_block(state, stacks.get());
+  for (int64_t first = launch.blocks - launch.cluster_blocks; first >= 0; first -= launch.cluster_blocks) {
+    Cluster cluster{{}, {static_cast<int>(launch.cluster_blocks * launch.threads)}};
+    for (int rank = 0; rank < launch.cluster_blocks; ++rank) {
+      cluster.blocks.push_back({cluster, launch, kernel, static_cast<int>(first + rank),
+                                std::vector<Thread>(launch.threads), std::vector<Warp>(launch.threads / kLanes),
+                                std::vector<char>(launch.shared_bytes, '\xff')});
+    }
+    run_cluster(cluster, stacks.get());
   }
 }
 
@@ -293,6 +324,16 @@ void host_queue_store_box(unsigned source, const void* map, const int* corner) {
       std::memcpy(global, read_asynchronously(shared, tensor.element_bytes, published_at), tensor.element_bytes);
     });
   });
+}
+
+void host_sync_cluster() { pass(block->cluster.gate); }
+void host_barrier_arrive_in_block(unsigned rank, unsigned barrier) { barrier_of_block(rank, barrier).arrive(); }
+
+void host_load_to_block(unsigned rank, unsigned target, const void* source, unsigned bytes, unsigned barrier) {
+  host_check_global(source, bytes, false);
+  host_shared(target, bytes);
+  std::memcpy(&block->cluster.blocks.at(rank).shared[target - kSharedStart], source, bytes);
+  barrier_of_block(rank, barrier).arrive(0, -int64_t{bytes});
 }
 
 void host_queue_multiply(HostOperand type, int columns, float* sums, unsigned long long a, unsigned long long b) {

@@ -36,6 +36,12 @@ UPFUSE_HOST_CALL void host_barrier_expect(unsigned barrier, unsigned bytes);
 UPFUSE_HOST_CALL void host_load_box(unsigned target, const void* map, const int* corner, unsigned barrier);
 UPFUSE_HOST_CALL void host_queue_store_box(unsigned source, const void* map, const int* corner);
 
+UPFUSE_HOST_CALL void host_sync_cluster();
+/// Both fail if the other block has ended.
+UPFUSE_HOST_CALL void host_barrier_arrive_in_block(unsigned rank, unsigned barrier);
+UPFUSE_HOST_CALL void host_load_to_block(unsigned rank, unsigned target, const void* source, unsigned bytes,
+                                         unsigned barrier);
+
 /// A wgmma runs as late as it may, at the wait for it, so that reusing its operands too early shows.
 UPFUSE_HOST_CALL void host_queue_multiply(HostOperand type, int columns, float* sums, unsigned long long a,
                                           unsigned long long b);

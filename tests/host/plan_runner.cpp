@@ -111,7 +111,8 @@ class HostRun {
   }
 
   void run_step(const compiler::Step& step, const compiler::Launch& work) {
-    HostLaunch launch{work.blocks.at(dims_), work.threads, work.shared_bytes, {}, work.starts_early};
+    HostLaunch launch{work.blocks.at(dims_), work.threads,       work.shared_bytes, {},
+                      work.starts_early,     work.cluster_blocks};
     for (const BufferId id : step.buffers) {
       launch.regions.push_back({{address(id), static_cast<size_t>(buffers_[id].bytes().at(dims_))},
                                 std::count(step.writes.begin(), step.writes.end(), id) > 0,

@@ -120,6 +120,13 @@ void wait_for_stores() {
   host_wait(Pending);
 }
 inline void prefetch_map(const TensorMap&) {}
+inline void sync_cluster() { host_sync_cluster(); }
+inline void barrier_arrive_in_block(u32 rank, u32 barrier, bool condition) {
+  if (condition) host_barrier_arrive_in_block(rank, barrier);
+}
+inline void bulk_load_to_cluster(u32 target, const void* source, u32 bytes, u32 barrier, int blocks) {
+  for (int rank = 0; rank < blocks; ++rank) host_load_to_block(rank, target, source, bytes, barrier);
+}
 inline void let_next_kernel_start() {}
 inline bool wait_for_previous_kernel() { return host_wait_for_previous_kernel(), true; }
 

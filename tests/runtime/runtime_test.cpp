@@ -136,7 +136,7 @@ TEST_SUITE("cache") {
       CHECK(std::this_thread::get_id() == caller);
       if (progress.done == progress.total) finished.insert(progress.stage);
     };
-    Bundle::build(spec, options);
+    static_cast<void>(Program(spec, options).cubins());
     CHECK(finished == std::set<std::string>{"planning", "compiling"});
     options.watch = [](const Progress&) { throw std::domain_error("enough"); };
     CHECK_THROWS_AS(Bundle::build(spec, options), std::domain_error);

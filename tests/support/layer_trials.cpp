@@ -44,18 +44,34 @@ std::vector<Layer> layers() {
   };
 }
 
+/// Workers that take turns, clusters, and whole warps along depthwise channels are too rare for chance alone.
+std::vector<std::pair<std::string, Layer>> rare_schedules() {
+  const std::string odd = up(24, "kernel_size: 3, stride: 2, padding: 1");
+  const std::string depthwise = conv(40, "groups: 40, kernel_size: 5, padding: 2");
+  return {
+      {"turns=1 cluster=1", {"inputs: {x: [2, 24, 9, 14]}", odd + "softmax: 1"}},
+      {"turns=1 cluster=2", {"dims: {h: 9}, inputs: {x: [1, 24, h, 14]}", odd + "relu", {{9}, {1}, {14}}}},
+      {"turns=0 cluster=2", {"inputs: {x: [3, 40, 150]}", odd + "relu"}},
+      {"turns=1 weights=resident",
+       {"inputs: {x: [1, 8, 3, 9, 14]}", up(8, "kernel_size: [1, 3, 3], stride: 2") + "instance_norm"}},
+      {"lanes=32", {"layout: channels_last, inputs: {x: [2, 40, 9, 14]}", depthwise + "layer_norm: 1"}},
+      {"lanes=16", {"layout: channels_last, inputs: {x: [1, 40, 25, 22]}", depthwise + "instance_norm"}},
+  };
+}
+
 }  // namespace
 
 std::vector<Trial> layer_trials(int schedules) {
   constexpr std::array kTypes{"float16", "float32", "bfloat16"};
   std::vector<Trial> trials;
-  for (const Layer& layer : layers()) {
+  const auto add = [&](const std::string& words, const std::string& keys, const Layer& layer) {
     for (int i = 0; i < schedules; ++i) {
-      trials.push_back({str("{dtype: ", kTypes[i % kTypes.size()], ", layout: channels_last, ", layer.keys, ", ops: [",
-                            layer.ops, "]}"),
-                        "tma", trials.size() + setting("UPFUSE_SEED", 1), layer.dims});
+      trials.push_back({str("{dtype: ", kTypes[i % kTypes.size()], ", ", keys, layer.keys, ", ops: [", layer.ops, "]}"),
+                        words, trials.size() + setting("UPFUSE_SEED", 1), layer.dims});
     }
-  }
+  };
+  for (const Layer& layer : layers()) add("tma", "layout: channels_last, ", layer);
+  for (const auto& [words, layer] : rare_schedules()) add(words, "", layer);
   return trials;
 }
 

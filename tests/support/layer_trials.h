@@ -4,7 +4,7 @@
 
 namespace upfuse::test {
 
-/// Layers of channels-last decoders, for the engine that the copy engine feeds. Each gets `schedules` random ones.
+/// Layers of decoders, for the tma engine and for rare schedules of the others. Each gets `schedules` random ones.
 std::vector<Trial> layer_trials(int schedules);
 
 }  // namespace upfuse::test

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from table import Measurement
 
-BUFFER = re.compile(r"^  (?:input|output|weights|constant)\d+ = .*?: b?float(\d+) \[(.*)\].*, ([\d.]+) (\w+)$", re.M)
+BUFFER = re.compile(r"^  (?:input|output|constant)\d+: .*?b?float(\d+) \[(.*)\].*, ([\d.]+) (\w+)$", re.M)
 UNITS = {"B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 
 

@@ -4,7 +4,7 @@
 
 #include "compiler/codegen/names.h"
 #include "compiler/problem/cutter.h"
-#include "compiler/tiles/tile_cost.h"
+#include "compiler/tiles/tile_problem.h"
 #include "ir/text.h"
 
 namespace upfuse::compiler {
@@ -50,30 +50,36 @@ NodeId fit_to_cudnn(Graph& graph, const Node& node, CudnnCall& call) {
   return graph.add({Reindex{map}, {x}, padded});
 }
 
-/// cuDNN's own part, and with the passes over memory before and after it.
-struct Seconds {
-  double convolution, all;
-};
-
-Seconds estimate(const TileProblem& problem, const Target& target) {
-  const double size = real(static_cast<int64_t>(size_of(problem.dtype)));
-  const double input = real((problem.batch * problem.input[0] * problem.input[1] * problem.input[2]).hint() *
-                            problem.groups * problem.group_inputs) *
-                       size;
-  const double output = problem.output_elements() * size;
-  const bool tensor_cores = problem.allows_tensor_cores && problem.group_inputs >= 8;
-  const double rate = tensor_cores ? target.tensor_rate * 4 / size * 0.6 : kInstructionsPerCycle * 0.45;
-  const double padding = tensor_cores ? real(round_up(problem.group_outputs, 64)) / real(problem.group_outputs) : 1;
-  const double multiplies = problem.multiplies() * padding / rate / target.multiprocessors / target.cycles_per_second;
-  const bool copies_input = !problem.input_channels_last || problem.prologue_cost > 0;
-  const double around = problem.bytes + output + (copies_input ? input : -input);
-  const double weights = real(problem.group_inputs * problem.channels() * problem.axes[0].kernel *
-                              problem.axes[1].kernel * problem.axes[2].kernel) *
-                         size;
-  const double own =
-      soft_maximum({multiplies, (1.6 * (input + output) + 5 * weights) / target.memory_bytes_per_second});
-  return {own + 3 * kLaunchSeconds,
-          own + around / target.memory_bytes_per_second + (copies_input ? 5 : 4) * kLaunchSeconds};
+Work count_work(const TileProblem& p, const Convolution& conv, Layout layout, const Target& target) {
+  using enum Term;
+  const double size = real(static_cast<int64_t>(size_of(p.dtype)));
+  const double input = real((p.batch * p.input[0] * p.input[1] * p.input[2]).hint() * p.groups * p.group_inputs) * size;
+  const double output = p.output_elements() * size;
+  const double multiplies = p.multiplies() / target.multiprocessors;
+  const bool is_last = layout == Layout::ChannelsLast;
+  const bool uses_tensor_cores = p.allows_tensor_cores && (p.group_inputs > 1 || p.groups == 1);
+  Work work;
+  if (uses_tensor_cores) {
+    const double padding = real(round_up(p.group_outputs, 64) * round_up(p.group_inputs, p.groups > 1 ? 32 : 8)) /
+                           real(p.group_outputs * p.group_inputs);
+    work[LibraryMultiplies] = multiplies * padding / (target.tensor_rate * 4 / size);
+    if (conv.transposed && p.axes[2].up > 1) work[LibraryScatters] = work[LibraryMultiplies];
+  } else {
+    work[LibraryArithmetic] = multiplies / kInstructionsPerCycle * (is_last || !p.allows_tensor_cores ? 1 : 4);
+  }
+  work[Bytes] = input + output +
+                real(p.group_inputs * p.channels() * p.axes[0].kernel * p.axes[1].kernel * p.axes[2].kernel) * size;
+  const bool turns_input = p.input_channels_last != is_last;
+  const bool copies_input = turns_input || p.prologue_cost > 0;
+  const bool turns_output = !p.stores.empty() && p.stores.front().layout != layout;
+  // For tensor cores cuDNN turns contiguous tensors itself, and it pads channels to whole vectors.
+  const bool is_ragged = p.groups == 1 && (p.group_inputs * static_cast<int64_t>(size) % 16 != 0 ||
+                                           p.group_outputs * static_cast<int64_t>(size) % 16 != 0);
+  const double own_passes = uses_tensor_cores && (!is_last || is_ragged) ? 2 * (input + output) : 0;
+  work[PassBytes] = p.bytes + output + (copies_input ? input : -input) + own_passes;
+  work[TurnedBytes] = (turns_input ? 2 * input : 0) + (turns_output ? 2 * output : 0) + own_passes;
+  work[Launches] = 2.5 + (copies_input ? 1 : 0) + real(std::ssize(p.gathers)) + (own_passes > 0 ? 2 : 0);
+  return work;
 }
 
 /// As PyTorch has them, or with the second axis last.
@@ -138,8 +144,8 @@ KernelCode write_code(const KernelProblem& problem, const Target& target, Layout
        .schedule = words,
        .shape = node.shape,
        .bytes = input->view.bytes() + View{weights.view.shape, node.dtype}.bytes() + output.view.bytes(),
-       .multiplies = tile.multiplies(),
-       .seconds = estimate(tile, target).convolution});
+       .multiplies = tile.multiplies()});
+  note_estimate(code.steps.back(), count_work(tile, conv, layout, target), target);
   if (is_all) return code;
   Cutter tail(graph, operand);
   tail.replace_by_sum(problem.group.anchor, output, node.operands[Convolution::Bias]);
@@ -153,13 +159,12 @@ std::string offer(const KernelProblem& problem, const Target& target, Offers& of
   if (conv.reshaped) return "a rewrite has changed the convolution's geometry";
   const TileProblem tile(problem);
   const bool is_last_resort = is_strided_and_dilated(conv) || tile.output_elements() >= 0x1p31;
-  // Tensor cores want channels last. Without them cuDNN is as fast in the layout that the result has.
-  const bool tensor_cores = tile.allows_tensor_cores && (tile.groups == 1 || tile.group_inputs >= 8);
-  const Layout likely = tensor_cores ? Layout::ChannelsLast : problem.results[0].layout;
-  for (const Layout layout : {likely, likely == Layout::Contiguous ? Layout::ChannelsLast : Layout::Contiguous}) {
+  for (const Layout layout : {Layout::ChannelsLast, Layout::Contiguous}) {
     const std::string words = str("cudnn layout=", name_of(layout));
-    offers.add({words, is_last_resort ? INFINITY : estimate(tile, target).all * (layout == likely ? 1 : 1.2),
-                [&, layout, words](const Solve& solve) { return write_code(problem, target, layout, words, solve); }});
+    const Work work = count_work(tile, conv, layout, target);
+    offers.add({words, is_last_resort ? INFINITY : work.seconds(target),
+                [&, layout, words](const Solve& solve) { return write_code(problem, target, layout, words, solve); },
+                work});
   }
   return "";
 }

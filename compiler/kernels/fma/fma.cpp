@@ -6,11 +6,11 @@
 namespace upfuse::compiler {
 namespace {
 
-using namespace cost;
+using enum Term;
 
 /// The loops over the taps are short enough to unroll, and are the same in every job.
 bool unrolls_taps(const TileProblem& problem, const Tiling& tiling) {
-  constexpr double kMaxUnrolledProducts = 4096, kMaxOffsets = 128;
+  constexpr double kMaxUnrolledProducts = 4096, kMaxOffsets = 256;
   const Cells& cells = tiling.cells;
   double offsets = 1;
   for (size_t i = 0; i < 3; ++i) offsets *= static_cast<double>(cells.last_offset[i] - cells.first_offset[i] + 1);
@@ -35,16 +35,28 @@ void count_multiplies(TileCost& cost, const TileProblem& p, const Tiling& t) {
   const double products = cost.values * taps * real(p.group_inputs);
   const double inputs =
       cost.jobs * threads * offsets * real(t.rows * p.group_inputs * (t.mixes_groups ? t.columns() : 1));
-  const double weights = products / real(t.rows);
+  // Unrolled, a weight serves the same tap of the cells that repeat in the pass.
+  const auto repeats_along = [&](size_t axis) {
+    return std::max(1.0, real(t.cells.pass[axis]) / real(p.axes[axis].up));
+  };
+  const double repeats = unrolls_taps(p, t) ? repeats_along(2) * (kept_weights(p, t) > 0 ? repeats_along(1) : 1) : 1;
+  const double weights = products / real(t.rows) / repeats;
   const double weight_vector = real(std::min<int64_t>(4, t.columns() & -t.columns()));
   const double tests =
       cost.jobs * threads * offsets *
       (real(t.rows) * 8 + (unrolls_taps(p, t) ? 0 : 30 + real(volume(t.cells.pass) * p.group_inputs) * 4));
-  cost.multiplies = (products + inputs * (2 + p.prologue_cost) + weights / weight_vector + tests) /
-                    kInstructionsPerCycle / kFmaIssueRate;
-  cost.shared +=
-      inputs / vector / 32 * std::max(cost.lines_per_load(), 1.0) + weights / 32 * std::max(0.5, 1 / weight_vector);
-  cost.loads = cost.jobs * kPlainLatency * (1 + inputs / cost.jobs / threads / 64);
+  cost.count_instructions(products + inputs * (2 + p.prologue_cost) + weights / weight_vector + tests);
+  cost[CacheLines] += inputs / vector / 32 * std::max(cost.lines_per_load(), 1.0) +
+                      weights / 32 / weight_vector * std::max(1.0, real(t.lanes) * weight_vector / 32);
+  cost[OwnLoads] += cost.jobs + inputs / vector / threads / (unrolls_taps(p, t) ? 16 : real(t.rows) * 2);
+  // Neighbouring rows of cells run in other blocks, so each brings its halo from the L2 cache.
+  const double lines = real((t.cells.last_offset[0] - t.cells.first_offset[0] + 1) *
+                            (t.cells.last_offset[1] - t.cells.first_offset[1] + 1));
+  const double width = cost.cells * real(t.cells.step[2]) + real(t.cells.last_offset[2] - t.cells.first_offset[2]);
+  const double channels =
+      real(p.group_inputs * (t.mixes_groups ? t.tile_channels : 1) * static_cast<int64_t>(size_of(p.dtype)));
+  cost[Level2Bytes] += (p.groups > 1 ? cost.jobs : real(t.slices)) * lines * width *
+                       std::max(channels, p.input_channels_last ? real(kSectorBytes) : 0);
 }
 
 /// [channel tile][tap][input channel][lane][column]
@@ -69,11 +81,13 @@ void write_taps(Code& code, const TileProblem& problem, const Tiling& t) {
   code.constants("Int3", {{"up", each(&ir::ConvAxis::up)}, {"down", each(&ir::ConvAxis::down)}});
   code.constants("Int3",
                  {{"first_offset", braced(t.cells.first_offset)}, {"last_offset", braced(t.cells.last_offset)}});
-  code.constants("bool", {{"unrolls", bool_literal(unrolls_taps(problem, t))}});
+  code.constants("bool", {{"unrolls", bool_literal(unrolls_taps(problem, t))},
+                          {"keeps_weights", bool_literal(kept_weights(problem, t) > 0)}});
 }
 
-Schedule schedule_of(const KernelProblem& problem, const Target& target, const Tiling& t, const Estimate& estimate) {
-  return {t.plain_words("fma"), estimate.total, [&problem, &target, t, estimate](const Solve& solve) {
+Schedule schedule_of(const KernelProblem& problem, const Target& target, const Tiling& t, const Work& work) {
+  return {t.plain_words("fma"), work.seconds(target),
+          [&problem, &target, t, work](const Solve& solve) {
             const TileProblem tile(problem);
             TileWriter writer(problem, tile, t, target);
             std::vector<Span> spans;
@@ -82,17 +96,22 @@ Schedule schedule_of(const KernelProblem& problem, const Target& target, const T
             writer.write_convolution(spans, packing_for(writer, tile, t));
             write_taps(writer.kernel().settings, tile, t);
             return writer.finish({{"fma_kernel.cuh"}, "run_fma_kernel(k);", t.blocks_per_sm}, t.plain_words("fma"),
-                                 estimate, solve);
-          }};
+                                 work, solve);
+          },
+          work};
 }
 
 std::string offer(const KernelProblem& problem, const Target& target, Offers& offers) {
   if (!problem.convolves()) return "there is no convolution";
   const TileProblem tile(problem);
-  const double rate = kInstructionsPerCycle * kFmaIssueRate * target.multiprocessors * target.cycles_per_second;
+  const double rate = kInstructionsPerCycle * target.multiprocessors * target.cycles_per_second;
   if (!offers.takes_engine("fma") || tile.multiplies() / rate > offers.bound()) return "";
   Tiling t;
   choose_plain_tiling(tile, target, t, [&] {
+    // A cell that is only repeated is larger than the stride. In a loop, each offset would test all its phases.
+    if (volume(t.cells.cell) > 4 * tile.axes[0].up * tile.axes[1].up * tile.axes[2].up * volume(tile.pool) &&
+        !unrolls_taps(tile, t))
+      return;
     TileCost multiplying(tile, t, target);
     count_multiplies(multiplying, tile, t);
     if (multiplying.least_seconds() > offers.bound()) return;
@@ -100,8 +119,8 @@ std::string offer(const KernelProblem& problem, const Target& target, Offers& of
       if (t.shared_bytes > target.shared_bytes) return;
       TileCost cost = multiplying;
       cost.count_epilogue();
-      const Estimate estimate = cost.estimate({});
-      if (estimate.total <= offers.bound()) offers.add(schedule_of(problem, target, t, estimate));
+      const Work work = cost.work(1);
+      if (work.seconds(target) <= offers.bound()) offers.add(schedule_of(problem, target, t, work));
     });
   });
   return "";

@@ -18,14 +18,20 @@ class FmaConvolution {
     sums_ = compute<typename K::Level0>(job_, [&](const Spot& at) { return job_.k.bias(at); });
     constexpr Int3 first = K::first_offset, last = K::last_offset;
     // When unrolled, which phase takes which tap is settled at compile time.
-    constexpr int kUnroll = K::unrolls ? 1024 : 1;
-#pragma unroll(kUnroll)
+    if constexpr (K::unrolls) {
+      for_constants<0, (last.d - first.d + 1) * (last.h - first.h + 1)>([&](auto line) UPFUSE_INLINED {
+        constexpr int kLines = K::last_offset.h - K::first_offset.h + 1;
+        add_line<K::first_offset.d + line.value / kLines, K::first_offset.h + line.value % kLines>();
+      });
+      return sums_;
+    }
+#pragma unroll 1
     for (int d = first.d; d <= last.d; ++d) {
       if (!any_tap<&Int3::d>(d)) continue;
-#pragma unroll(kUnroll)
+#pragma unroll 1
       for (int h = first.h; h <= last.h; ++h) {
         if (!any_tap<&Int3::h>(h)) continue;
-#pragma unroll(kUnroll)
+#pragma unroll 1
         for (int w = first.w; w <= last.w; ++w) {
           if (any_tap<&Int3::w>(w)) add_offset({d, h, w});
         }
@@ -36,13 +42,16 @@ class FmaConvolution {
 
  private:
   using T = Tiling<K>;
+  static constexpr int kInputs = K::mixes_groups ? T::kColumns : 1;
+  static constexpr i64 kTapWeights = i64(K::group_inputs) * K::tile_channels;
+  static constexpr int kChannelsUnrolled = K::group_inputs <= 4 ? 4 : 2;
 
-  /// The tap through which the input `offset` from the cell's own feeds `phase` of this job, or -1.
+  /// The tap through which the input `offset` from the cell's own feeds the cell's `phase`, or -1.
   template <int Int3::*Axis>
-  UPFUSE_INLINE int tap(int phase, int offset) const {
+  static UPFUSE_INLINE constexpr int tap(int phase, int offset) {
     constexpr int down = K::down.*Axis, up = K::up.*Axis, dilation = K::dilation.*Axis, kernel = K::kernel.*Axis;
     constexpr int shift = K::shift.*Axis + down * (K::origin.*Axis);
-    const int reach = down * (job_.first_phase.*Axis + phase) + shift - up * offset;
+    const int reach = down * phase + shift - up * offset;
     return reach % dilation == 0 && within(reach / dilation, kernel) ? reach / dilation : -1;
   }
 
@@ -51,14 +60,12 @@ class FmaConvolution {
     constexpr int kPhases = K::pass.*Axis;
     bool any = false;
 #pragma unroll
-    for (int phase = 0; phase < kPhases; ++phase) any |= tap<Axis>(phase, offset) >= 0;
+    for (int phase = 0; phase < kPhases; ++phase) any |= tap<Axis>(job_.first_phase.*Axis + phase, offset) >= 0;
     return any;
   }
 
-  UPFUSE_INLINE float input(int row, Int3 offset, int column, int channel) const {
-    constexpr Int3 step = K::step;
-    const Int3 p = job_.cells[row].place * step + offset;
-    const bool inside = job_.cells[row].live & job_.k.input_size().holds(p);
+  /// The group's `channel`th input channel for this column, in no pixel yet.
+  UPFUSE_INLINE Spot input_spot(int row, int column, int channel) const {
     Spot at = job_.template spot<typename K::Level0>(row, 0, column);
     // In a depthwise convolution the input's channels are the output's, and are loaded in the same vectors.
     if constexpr (!K::mixes_groups || K::group_inputs > 1 || K::group_outputs > 1) {
@@ -66,38 +73,86 @@ class FmaConvolution {
       if constexpr (K::groups == 1) at.c = channel;
       at.c_step = K::group_inputs <= 4 ? channel : 0;
     }
-    at.d = inside ? p.d : 0;
-    at.h = inside ? p.h : 0;
-    at.w = inside ? p.w : 0;
+    return at;
+  }
+
+  UPFUSE_INLINE float input(Spot at, Int3 offset) const {
+    constexpr Int3 step = K::step;
+    const Int3 p = job_.cells[at.row].place * step + offset, size = job_.k.input_size();
+    // Each axis on its own, so that the loads of a row or a column share their part of the address.
+    at.d = within(p.d, size.d) ? p.d : 0;
+    at.h = within(p.h, size.h) ? p.h : 0;
+    at.w = within(p.w, size.w) ? p.w : 0;
     const float value = job_.k.input(at);
-    return inside ? value : 0.0f;
+    return size.holds(p) ? value : 0.0f;
+  }
+
+  UPFUSE_INLINE float weight(int tap_index, int channel, int column, u32 zero = 0) const {
+    constexpr Int3 kernel = K::kernel;
+    const float* const own = static_cast<const float*>(job_.k.weights()) +
+                             job_.channel_tile * kTapWeights * kernel.volume() + (job_.lane() * T::kColumns + zero);
+    return load<(T::kColumns & -T::kColumns)>(own + tap_index * kTapWeights + channel * K::tile_channels, column);
+  }
+
+  /// All inputs that lie `D` and `H` from the cell's own. The job has all phases.
+  template <int D, int H>
+  UPFUSE_INLINE void add_line() {
+    constexpr int kFirst = K::first_offset.w, kWidth = K::last_offset.w - kFirst + 1;
+#pragma unroll(kChannelsUnrolled)
+    for (int channel = 0; channel < K::group_inputs; ++channel) {
+      float x[K::rows * kInputs][kWidth];
+#pragma unroll
+      for (int i = 0; i < K::rows * kInputs; ++i) {
+        const Spot at = input_spot(i / kInputs, i % kInputs, channel);
+#pragma unroll
+        for (int w = 0; w < kWidth; ++w) x[i][w] = input(at, {D, H, kFirst + w});
+      }
+      for_constants<0, K::pass.d * K::pass.h>([&](auto line) UPFUSE_INLINED {
+        constexpr int kd = tap<&Int3::d>(line.value / K::pass.h, D), kh = tap<&Int3::h>(line.value % K::pass.h, H);
+        if constexpr (kd >= 0 && kh >= 0)
+          multiply_line(x, line.value * K::pass.w, (kd * K::kernel.h + kh) * K::kernel.w, channel);
+      });
+    }
+  }
+
+  template <class Line>
+  UPFUSE_INLINE void multiply_line(const Line& x, int first_phase, int first_tap, int channel) {
+    // Or the optimiser would keep each weight for the next line that has its tap, and spill.
+    const u32 zero = K::keeps_weights ? 0 : opaque(0);
+#pragma unroll
+    for (int i = 0; i < K::kernel.w * T::kColumns; ++i) {
+      const int kw = i / T::kColumns, column = i % T::kColumns;
+      const float factor = weight(first_tap + kw, channel, column, zero);
+#pragma unroll
+      for (int j = 0; j < K::pass.w * K::rows; ++j) {
+        const int phase = j / K::rows, row = j % K::rows;
+        const int reach = K::down.w * (phase + K::origin.w) + K::shift.w - K::dilation.w * kw;
+        float& sum = sums_.values[row][first_phase + phase][column];
+        if (reach % K::up.w == 0)
+          sum = fmaf(x[row * kInputs + column % kInputs][reach / K::up.w - K::first_offset.w], factor, sum);
+      }
+    }
   }
 
   UPFUSE_INLINE void add_offset(Int3 offset) {
     constexpr Int3 pass = K::pass, kernel = K::kernel;
-    constexpr int kInputs = K::mixes_groups ? T::kColumns : 1;
-    constexpr i64 kTapWeights = i64(K::group_inputs) * K::tile_channels;
-    const float* const weights = static_cast<const float*>(job_.k.weights()) +
-                                 job_.channel_tile * kTapWeights * kernel.volume() + job_.lane() * T::kColumns;
-#pragma unroll(K::group_inputs <= 4 ? 4 : 2)
+#pragma unroll(kChannelsUnrolled)
     for (int channel = 0; channel < K::group_inputs; ++channel) {
-      float x[K::rows][kInputs];
+      float x[K::rows * kInputs];
 #pragma unroll
-      for (int i = 0; i < K::rows * kInputs; ++i)
-        x[i / kInputs][i % kInputs] = input(i / kInputs, offset, i % kInputs, channel);
+      for (int i = 0; i < K::rows * kInputs; ++i) x[i] = input(input_spot(i / kInputs, i % kInputs, channel), offset);
 #pragma unroll
       for (int phase = 0; phase < T::kPhases; ++phase) {
-        const Int3 p = pass.point(phase);
+        const Int3 p = job_.first_phase + pass.point(phase);
         const Int3 k{tap<&Int3::d>(p.d, offset.d), tap<&Int3::h>(p.h, offset.h), tap<&Int3::w>(p.w, offset.w)};
         if ((k.d | k.h | k.w) < 0) continue;
-        const float* const row_of_weights = weights + kernel.index(k) * kTapWeights + channel * K::tile_channels;
 #pragma unroll
         for (int column = 0; column < T::kColumns; ++column) {
-          const float weight = load<(T::kColumns & -T::kColumns)>(row_of_weights, column);
+          const float factor = weight(kernel.index(k), channel, column);
 #pragma unroll
           for (int row = 0; row < K::rows; ++row) {
             float& sum = sums_.values[row][phase][column];
-            sum = fmaf(x[row][column % kInputs], weight, sum);
+            sum = fmaf(x[row * kInputs + column % kInputs], factor, sum);
           }
         }
       }

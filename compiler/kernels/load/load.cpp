@@ -6,21 +6,17 @@
 namespace upfuse::compiler {
 namespace {
 
-using namespace cost;
-
-Estimate estimate_of(const TileProblem& p, const Tiling& t, const Target& target) {
+Work count_work(const TileProblem& p, const Tiling& t, const Target& target) {
   TileCost cost(p, t, target);
   cost.count_epilogue();
   const double size = real(static_cast<int64_t>(size_of(p.dtype)));
   const double vector = p.input_vector() > 1 ? real(t.channel_run) : 1;
-  cost.shared += cost.values / vector / 32 * std::max({cost.lines_per_load(), vector * size / 4, 1.0});
-  cost.epilogue += cost.values * (2 / vector + p.prologue_cost) / kInstructionsPerCycle;
-  cost.loads = cost.jobs * kPlainLatency * 2;
-  // Such a kernel is bound by the loads in flight, which pause at each barrier, job and row.
-  cost.bytes *=
-      1 + (t.staging.channels > 0 ? 0.15 : 0) + (t.jobs() > 1 ? 0.05 : 0) + 0.001 * real(t.rows * t.accumulators()) / 2;
-  if (p.input_channels_last && real(t.lanes) * vector * size < kSectorBytes) cost.bytes *= 1.3;
-  return cost.estimate({});
+  cost[Term::CacheLines] += cost.values / vector / 32 * std::max({cost.lines_per_load(), vector * size / 4, 1.0});
+  cost.count_instructions(cost.values * (2 / vector + p.prologue_cost));
+  cost[Term::OwnLoads] += cost.jobs + cost.values / vector / real(t.warps * 32) / 16;
+  cost[Term::Level2Bytes] += cost.values * size;
+  if (p.input_channels_last && t.channel_tiles > 1) cost[Term::Pieces] += cost.values / real(t.tile_channels);
+  return cost.work(1);
 }
 
 std::string offer(const KernelProblem& problem, const Target& target, Offers& offers) {
@@ -31,15 +27,17 @@ std::string offer(const KernelProblem& problem, const Target& target, Offers& of
   choose_plain_tiling(tile, target, t, [&] {
     choose_staging(tile, t, [&] {
       if (t.shared_bytes > target.shared_bytes) return;
-      const Estimate estimate = estimate_of(tile, t, target);
-      if (estimate.total > offers.bound()) return;
-      offers.add({t.plain_words("load"), estimate.total, [&problem, &target, t, estimate](const Solve& solve) {
+      const Work work = count_work(tile, t, target);
+      if (work.seconds(target) > offers.bound()) return;
+      offers.add({t.plain_words("load"), work.seconds(target),
+                  [&problem, &target, t, work](const Solve& solve) {
                     const TileProblem same(problem);
                     TileWriter writer(problem, same, t, target);
                     writer.write_source();
                     return writer.finish({{"load_kernel.cuh"}, "run_load_kernel(k);", t.blocks_per_sm, "_tiles"},
-                                         t.plain_words("load"), estimate, solve);
-                  }});
+                                         t.plain_words("load"), work, solve);
+                  },
+                  work});
     });
   });
   return "";

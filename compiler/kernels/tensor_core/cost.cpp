@@ -6,21 +6,19 @@
 namespace upfuse::compiler {
 namespace {
 
-using namespace cost;
+using enum Term;
 
-/// The cycles in which the tensor cores read their operands, and in which they multiply, for one instruction's inputs.
-struct StepCycles {
-  double reads, multiplies;
-};
-
-StepCycles step_cycles(const TileCost& cost, const TensorCoreSchedule& s, const Target& target) {
+/// `steps` of one instruction's input channels.
+void count_multiplies(TileCost& cost, const TensorCoreSchedule& s, const Target& target, double steps) {
+  // Of wgmma's rate, mma.sync reaches about two thirds.
+  const double rate = target.tensor_rate * (s.uses_wgmma || !target.has_wgmma() ? 1 : 0.65);
   const double columns = real(s.passes->total_slots * s.tile_channels);
-  const double fragments = cost.cells / 64;
+  const double fragments = steps * cost.cells / 64;
   // An instruction of 64 rows reads 2 KiB of the patch. With mma.sync each warp reads the weights for itself.
-  const double reads =
+  cost[OperandReads] =
       fragments * (16 * real(s.passes->total_products) + columns * (s.uses_wgmma ? 0.25 : 2 / real(s.rows)));
-  const double rate = target.tensor_rate * (s.uses_wgmma || !target.has_wgmma() ? 1 : kWarpMultiplyRate);
-  return {reads, std::max(reads, fragments * columns * 512 / rate)};
+  cost[Multiplies] = fragments * columns * 512 / rate;
+  cost[OwnMultiplies] = std::max(cost[Multiplies], cost[OperandReads]);
 }
 
 void count_patches(TileCost& cost, const TileProblem& p, const TensorCoreSchedule& s, const Target& target) {
@@ -28,71 +26,75 @@ void count_patches(TileCost& cost, const TileProblem& p, const TensorCoreSchedul
   const double patches = feeding.keeps_patch ? real(s.slices) : cost.jobs;
   const double bytes = patches * real(s.tiles->patch_rows * feeding.chunks * feeding.chunk_units * 16);
   const bool along_channels = p.input_vector() > 1;
+  const double size = real(static_cast<int64_t>(size_of(p.dtype)));
   const double pixels = real(s.tiles->pixel_vector);
   // What a loader does for one unit of each of the pixels that it takes together.
-  const double values = 16 / real(static_cast<int64_t>(size_of(p.dtype))) * pixels;
+  const double values = 16 / size * pixels;
   const double loads = values / pixels / real(p.input_vector());
-  const double load_cycles = along_channels ? kPackedLoadCycles : kPlanarLoadCycles * loads / 4 / pixels;
-  cost.shared += (1 + load_cycles) * bytes / kSharedBytesPerCycle;
+  const double units = bytes / 16 / pixels;
+  const double run = along_channels ? real(feeding.chunk_units * 16) : 0;
+  const double spread = p.input_channels_last ? real(p.groups * p.group_inputs) : 1;
+  const double lines = along_channels ? 32 / real(feeding.chunk_units) * std::ceil(run / 128)
+                                      : std::min(32.0, 1 + 32 * size * pixels * spread * real(s.cells.step[2]) / 128);
+  cost[SharedAccesses] += bytes / kSharedBytesPerCycle;
+  cost[CacheLines] += units / 32 * loads * lines;
+  // Each of the stretches of a strided patch touches all sectors.
+  cost[Level2Bytes] += along_channels ? bytes * std::max(1.0, kSectorBytes / (real(p.group_inputs) * size))
+                                      : bytes * real(s.cells.step[2]);
+  // A miss fetches 256 bytes, of which a slice of one group uses a part.
+  if (along_channels && p.groups > 1) cost[Pieces] += bytes / (real(p.group_inputs) * size);
   // Loads in flight need room in the L1 cache.
-  const bool starves_cache = (s.shared_bytes + 1024) * s.blocks_per_sm > target.shared_bytes + 1024 - (32 << 10);
-  cost.bytes += cost.tiles * bytes *
-                ((starves_cache ? kStarvedPatchBytes : kPatchBytes) + (s.slices > 1 ? kSlicedPatchBytes : 0));
-  cost.epilogue += bytes / 16 / pixels * (loads + values * (1 + p.prologue_cost)) / kInstructionsPerCycle;
+  if ((s.shared_bytes + 1024) * s.blocks_per_sm > target.shared_bytes + 1024 - (32 << 10)) cost[StarvedBytes] += bytes;
 
-  const double unit_cycles = (loads + 4) * kLoaderCyclesPerValue / 2 + values * p.prologue_cost * kLoaderCyclesPerOp;
+  const double loaders = real(feeding.loader_warps * 32);
   const double rows = real(s.tiles->patch_rows) / pixels * (along_channels ? real(feeding.chunk_units) : 1);
-  cost.loads = patches * (real(feeding.batches) * (kLoadLatency + real(feeding.load_batch) * unit_cycles) +
-                          real(feeding.chunks) * kLoaderCyclesPerChunk) +
-               real(s.slices) * std::ceil(rows / real(feeding.loader_warps * 32)) * kLoaderCyclesPerRow;
-  cost.loads *= 1 + kCrowdingPenalty * std::max(0.0, feeding.crowding - kHarmlessCrowding);
-  // Without room for the next patch, its loads start late.
+  const double instructions = units * (2 * loads + 4 + values * (0.5 + p.prologue_cost)) +
+                              real(s.slices) * std::ceil(rows / loaders) * loaders * 30;
+  cost[Instructions] += instructions / kInstructionsPerCycle;
+  cost[LoaderInstructions] += (instructions / loaders + patches * real(feeding.chunks) * 20) *
+                              std::max(1.0, feeding.crowding) / real(s.teams());
+  cost[Batches] += patches * real(feeding.batches) / real(s.teams());
   const double ahead = real(feeding.patch_slots) / real(feeding.chunks) - (feeding.keeps_patch ? 0.75 : 0);
-  cost.multiplies += cost.loads / real(s.workers) * std::max(0.0, 1 - ahead) * kFullRingPenalty;
+  cost[LateBatches] += patches * real(feeding.batches) * std::max(0.0, 1 - ahead);
 }
 
-void count_weights(TileCost& cost, const TensorCoreSchedule& s, const Target& target, double steps) {
+void count_weights(TileCost& cost, const TensorCoreSchedule& s, double steps) {
   const Feeding& feeding = s.feeding;
   const double bytes = steps * real(s.passes->weight_slots * s.tile_channels) * 32;
   if (feeding.weights == Feeding::Resident) {
-    cost.startup = bytes / real(s.slices) / kStartBytesPerCycle / target.cycles_per_second;
+    cost[ResidentBytes] = bytes / real(s.slices) * real(s.blocks_per_sm);
     return;
   }
-  const double streamed = bytes / real(s.workers);
-  cost.shared += streamed / kSharedBytesPerCycle * (feeding.weights == Feeding::Bulk ? 1 : 2);
-  cost.bytes += cost.tiles * streamed * kWeightBytes;
-  // Some of the ring is always being read or refilled.
-  const double in_flight = (real(feeding.weight_slots) - 2.5) * real(feeding.stage_bytes * s.blocks_per_sm);
-  cost.multiplies = soft_maximum({cost.multiplies, streamed * kWeightLatency / in_flight});
+  const double streamed = bytes / real(s.teams());
+  cost[SharedAccesses] += streamed / kSharedBytesPerCycle * (feeding.weights == Feeding::Bulk ? 1 : 2);
+  cost[Level2Bytes] += streamed / real(s.cluster_blocks);
+  // Some of the ring is always being read, and in a cluster one more stage waits for the other block.
+  const double in_flight = (real(feeding.weight_slots) - 1 - 0.75 * real(s.cluster_blocks)) * real(feeding.stage_bytes);
+  cost[WeightTrips] += streamed / in_flight;
 }
 
 }  // namespace
 
 void count_least_multiplies(TileCost& cost, const TileProblem& p, const TensorCoreSchedule& s, const Target& target) {
-  const double steps = real(s.channel_tiles * ceil_div(p.group_inputs * static_cast<int64_t>(size_of(p.dtype)), 32));
-  cost.multiplies = steps * step_cycles(cost, s, target).multiplies + cost.jobs * kJobCycles;
+  count_multiplies(cost, s, target,
+                   real(s.channel_tiles * ceil_div(p.group_inputs * static_cast<int64_t>(size_of(p.dtype)), 32)));
 }
 
-Estimate estimate(TileCost cost, const TileProblem& p, const TensorCoreSchedule& s, const Target& target) {
+Work count_work(TileCost cost, const TileProblem& p, const TensorCoreSchedule& s, const Target& target) {
   const Feeding& feeding = s.feeding;
   const double steps = real(s.channel_tiles * feeding.chunks * feeding.chunk_units / 2);
-  const StepCycles step = step_cycles(cost, s, target);
-  const double stages = std::max(real(s.cells.passes()), real(s.passes->weight_slots) / real(feeding.stage_slots)) *
-                        real(s.channel_tiles * feeding.chunks);
-  cost.multiplies =
-      steps * step.multiplies + stages * (s.uses_wgmma ? kStageCycles : kWarpStageCycles) + cost.jobs * kJobCycles;
+  count_multiplies(cost, s, target, steps);
+  cost[Stages] += std::max(real(s.cells.passes()), real(s.passes->weight_slots) / real(feeding.stage_slots)) *
+                  real(s.channel_tiles * feeding.chunks);
+  // What a worker wants beside its accumulators: for each cell, for mma.sync, and for a staged store.
+  const double staging = 3 * real(s.rows) + (s.staging.copiers > 0 ? 0 : 8 * real(s.staging.strips));
+  const double wanted = 40 + real(s.rows) + (s.uses_wgmma ? 0 : 20) + (s.staging.channels > 0 ? staging : 0);
+  cost[SpilledInstructions] = cost[WarpInstructions] * std::max(0.0, wanted - real(s.spare_registers()));
+  if (!s.uses_wgmma) cost.count_instructions(cost[OperandReads] * 8 + cost[Multiplies] * target.tensor_rate / 32);
   count_patches(cost, p, s, target);
-  count_weights(cost, s, target, steps);
-  cost.shared += steps * step.reads * kOperandReadShare;
-  cost.epilogue += steps * cost.cells / 64 * real(s.passes->total_products) * kProductInstructions;
-  const double staging =
-      kStagedRowRegisters * real(s.rows) + (s.staging.copiers > 0 ? 0 : kStripRegisters * real(s.staging.strips));
-  const double wanted = kBaseRegisters + kRowRegisters * real(s.rows) + (s.uses_wgmma ? 0 : kWarpRegisters) +
-                        (s.staging.channels > 0 ? staging : 0);
-  cost.epilogue *= 1 + kSpillPenalty * std::max(0.0, wanted - real(s.spare_registers()));
-  // Workers that stream the same weights stay nearly in step, and a lone warp waits out each of its mma.sync.
-  return cost.estimate(
-      {feeding.weights == Feeding::Resident ? 1 : kInStepOverlap, s.uses_wgmma, s.uses_wgmma ? 1 : 1.5});
+  count_weights(cost, s, steps);
+  // Workers that stream the same weights stay in step.
+  return cost.work(feeding.weights == Feeding::Resident || s.takes_turns ? s.workers : 1);
 }
 
 }  // namespace upfuse::compiler

@@ -54,9 +54,9 @@ struct Feeders {
   using PatchRing = Ring<K::patch_slots, K::chunk_units * kUnitBytes>;
   using WeightRing = Ring<K::weight_slots, K::stage_bytes>;
 
-  static UPFUSE_INLINE PatchRing patch_ring(int worker) {
-    return {shared_memory() + (K::weight_slots + worker * K::patch_slots) * 16,
-            shared_memory() + K::patches_at + worker * K::patch_slots * K::chunk_units * kUnitBytes};
+  static UPFUSE_INLINE PatchRing patch_ring(int team) {
+    return {shared_memory() + (K::weight_slots + team * K::patch_slots) * 16,
+            shared_memory() + K::patches_at + team * K::patch_slots * K::chunk_units * kUnitBytes};
   }
   static UPFUSE_INLINE WeightRing weight_ring() { return {shared_memory(), shared_memory() + kBarrierBytes}; }
 
@@ -114,12 +114,16 @@ struct Feeders {
         });
       }
     });
+    // The block must outlive the other block's arrivals at its barriers.
+    if constexpr (K::cluster_blocks > 1) {
+      for (int slot = 0; slot < K::weight_slots; ++slot, ring.advance()) ring.wait_freed();
+    }
   }
 
-  /// By the `K::loader_warps` warps of one worker.
-  static UPFUSE_INLINE void load_patches(const K& k, int worker, u32 own_thread) {
-    PatchRing ring = patch_ring(worker);
-    T::for_each_tile(k, worker, [&](Index tile) UPFUSE_INLINED {
+  /// By the `K::loader_warps` warps of one team.
+  static UPFUSE_INLINE void load_patches(const K& k, int team, u32 own_thread) {
+    PatchRing ring = patch_ring(team);
+    T::for_each_tile(k, team, [&](Index tile) UPFUSE_INLINED {
       const u32 thread = opaque(own_thread);
       Source sources[kSweeps + 1];
 #pragma unroll
@@ -182,7 +186,14 @@ struct Feeders {
 
   static UPFUSE_INLINE void send_stage(const WeightRing& ring, const char* source, int bytes) {
     ring.wait_freed();
-    if constexpr (K::bulk_weights) {
+    if constexpr (K::cluster_blocks > 1) {
+      const int share = bytes / K::cluster_blocks, first = block_index() % K::cluster_blocks * share;
+      if (lane_index() == 0) {
+        barrier_expect(ring.filled(), bytes);
+        bulk_load_to_cluster(ring.data() + first, source + first, share, ring.filled(), K::cluster_blocks);
+      }
+      sync_warp();
+    } else if constexpr (K::bulk_weights) {
       // The workers' ldmatrix reads must be ordered before the copy engine's writes.
       if constexpr (!K::uses_wgmma) publish_shared();
       if (lane_index() == 0) bulk_load(ring.data(), source, bytes, ring.filled());

@@ -23,8 +23,8 @@ bool plan_loads(const TileProblem& problem, TensorCoreSchedule& schedule) {
   const int64_t rows = schedule.tiles->patch_rows / schedule.tiles->pixel_vector;
   const bool along_channels = problem.input_vector() > 1;
   const int64_t unit_lanes = along_channels ? feeding.chunk_units : 1;
-  feeding.loader_warps = (schedule.feeder_warps - (feeding.weights == Feeding::Resident ? 0 : 1)) / schedule.workers -
-                         schedule.staging.copiers;
+  const int64_t others = (feeding.weights == Feeding::Resident ? 0 : 1) + schedule.workers * schedule.staging.copiers;
+  feeding.loader_warps = (schedule.feeder_warps - others) / schedule.teams();
   if (feeding.loader_warps <= 0 || 32 % unit_lanes != 0) return false;
   // As Feeders deals out the rows.
   const int64_t sweep_rows = feeding.loader_warps * 32 / unit_lanes;
@@ -78,7 +78,7 @@ bool share_memory(TensorCoreSchedule& schedule, int64_t budget, int64_t stage_by
   // The driver keeps 1 KiB for each block.
   int64_t free = budget / schedule.blocks_per_sm - 1024 - kBarrierBytes - 128 - schedule.epilogue_bytes();
   const int64_t slot_bytes = schedule.tile_channels * feeding.chunk_units * 16;
-  const int64_t patch_bytes = schedule.workers * feeding.chunk_units * feeding.patch_pitch * 16;
+  const int64_t patch_bytes = schedule.teams() * feeding.chunk_units * feeding.patch_pitch * 16;
   int64_t weight_bytes = 0;
   if (feeding.weights == Feeding::Resident) {
     // A slice that splits the passes may get the heaviest ones.
@@ -98,7 +98,7 @@ bool share_memory(TensorCoreSchedule& schedule, int64_t budget, int64_t stage_by
   feeding.patch_slots = feeding.keeps_patch ? feeding.chunks : std::min<int64_t>(2, feeding.chunks);
   free -= weight_bytes + feeding.weight_slots * feeding.stage_bytes + feeding.patch_slots * patch_bytes;
   // Each slot has 16 bytes of barriers.
-  const int64_t most_patches = std::min(kMaxPatchSlots, (kStagingBarriersAt / 16 - kMaxWeightSlots) / schedule.workers);
+  const int64_t most_patches = std::min(kMaxPatchSlots, (kStagingBarriersAt / 16 - kMaxWeightSlots) / schedule.teams());
   if (free < 0 || feeding.patch_slots > most_patches) return false;
 
   const auto grow = [&](int64_t& slots, int64_t bytes, int64_t most) {
@@ -168,7 +168,12 @@ void choose_feeding(const TileProblem& problem, const Target& target, TensorCore
     if (!plan_loads(problem, schedule)) continue;
     for (const bool keeps : {true, false}) {
       feeding.keeps_patch = keeps;
-      if (!keeps || can_keep) choose_rings(target, schedule, next);
+      if (keeps && !can_keep) continue;
+      const bool may_share =
+          weights == Feeding::Bulk && schedule.uses_wgmma && schedule.slices == 1 && schedule.blocks_per_sm == 1;
+      for (schedule.cluster_blocks = may_share ? 2 : 1; schedule.cluster_blocks > 0; --schedule.cluster_blocks)
+        choose_rings(target, schedule, next);
+      schedule.cluster_blocks = 1;
     }
   }
 }

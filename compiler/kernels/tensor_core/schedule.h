@@ -63,11 +63,11 @@ std::vector<size_t> stage_ends(const std::vector<Product>& routine, int64_t stag
 void count_least_multiplies(TileCost& cost, const TileProblem& problem, const TensorCoreSchedule& schedule,
                             const Target& target);
 /// `cost` has the epilogue counted.
-Estimate estimate(TileCost cost, const TileProblem& problem, const TensorCoreSchedule& schedule, const Target& target);
+Work count_work(TileCost cost, const TileProblem& problem, const TensorCoreSchedule& schedule, const Target& target);
 
 // settings.cpp
 
-KernelCode write_code(const KernelProblem& problem, const TensorCoreSchedule& schedule, const Estimate& estimate,
+KernelCode write_code(const KernelProblem& problem, const TensorCoreSchedule& schedule, const Work& work,
                       const Target& target, const Solve& solve);
 
 }  // namespace upfuse::compiler

@@ -136,8 +136,8 @@ Packing packing_for(const TileWriter& writer, const TileProblem& problem, const 
 
 }  // namespace
 
-KernelCode write_code(const KernelProblem& problem, const TensorCoreSchedule& s, const Estimate& estimate,
-                      const Target& target, const Solve& solve) {
+KernelCode write_code(const KernelProblem& problem, const TensorCoreSchedule& s, const Work& work, const Target& target,
+                      const Solve& solve) {
   const TileProblem tile(problem);
   TileWriter writer(problem, tile, s, target);
   std::vector<Span> spans{TileWriter::channel_span(tile.channel_vector())};
@@ -149,7 +149,7 @@ KernelCode write_code(const KernelProblem& problem, const TensorCoreSchedule& s,
                             str("run_tensor_core_kernel<", s.uses_wgmma ? "Warpgroup" : "Warp", "Multiplier>(k);"),
                             s.blocks_per_sm};
   if (s.uses_wgmma) entry.headers.emplace_back("wgmma_shapes.cuh");
-  return writer.finish(entry, s.text(), estimate, solve, s.feeding.worker_registers > 0 ? s.launch_registers() : 0);
+  return writer.finish(entry, s.text(), work, solve, s.feeding.worker_registers > 0 ? s.launch_registers() : 0);
 }
 
 }  // namespace upfuse::compiler

@@ -10,15 +10,25 @@ namespace {
 
 struct BlockShape {
   int64_t workers, warps, feeder_warps, blocks_per_sm;
+  bool takes_turns = false;
 };
 
-constexpr std::array<BlockShape, 7> kBlocks{
-    {{2, 4, 4, 1}, {2, 4, 8, 1}, {1, 8, 4, 1}, {1, 8, 8, 1}, {1, 4, 4, 2}, {3, 4, 8, 1}, {1, 4, 4, 1}}};
+constexpr std::array<BlockShape, 9> kBlocks{{{2, 4, 4, 1},
+                                             {2, 4, 8, 1},
+                                             {1, 8, 4, 1},
+                                             {1, 8, 8, 1},
+                                             {1, 4, 4, 2},
+                                             {3, 4, 8, 1},
+                                             {1, 4, 4, 1},
+                                             {2, 4, 4, 1, true},
+                                             {2, 4, 8, 1, true}}};
 
 class Search {
  public:
   Search(const KernelProblem& problem, const Target& target, Offers& offers)
-      : problem_(problem), tile_(problem), target_(target), offers_(offers) {}
+      : problem_(problem), tile_(problem), target_(target), offers_(offers) {
+    s_.feeder_warps = kBlocks[0].feeder_warps;
+  }
 
   void run() {
     choose_cells(tile_, s_, [&] {
@@ -34,6 +44,8 @@ class Search {
  private:
   void choose_block() {
     for (const BlockShape& block : kBlocks) {
+      if (block.takes_turns && !s_.uses_wgmma) continue;
+      s_.takes_turns = block.takes_turns;
       s_.workers = block.workers;
       s_.warps = block.warps;
       s_.feeder_warps = block.feeder_warps;
@@ -81,11 +93,14 @@ class Search {
   }
 
   void offer(const TileCost& cost) {
-    const Estimate time = estimate(cost, tile_, s_, target_);
-    if (time.total > offers_.bound()) return;
-    offers_.add({s_.text(), time.total, [&problem = problem_, &target = target_, s = s_, time](const Solve& solve) {
-                   return write_code(problem, s, time, target, solve);
-                 }});
+    const Work work = count_work(cost, tile_, s_, target_);
+    const double seconds = work.seconds(target_);
+    if (seconds > offers_.bound()) return;
+    offers_.add({s_.text(), seconds,
+                 [&problem = problem_, &target = target_, s = s_, work](const Solve& solve) {
+                   return write_code(problem, s, work, target, solve);
+                 },
+                 work});
   }
 
   const KernelProblem& problem_;
@@ -109,11 +124,11 @@ std::string offer(const KernelProblem& problem, const Target& target, Offers& of
 std::string TensorCoreSchedule::text() const {
   constexpr std::array kRowModes{"padded", "aligned", "whole", "exact"};
   constexpr std::array kWeights{"resident", "bulk", "async"};
-  return words(engine(), str("workers=", workers, "x", warps, " feeders=", feeder_warps,
-                             " rows=", kRowModes.at(static_cast<int>(tiles->mode)), " pixels=", tiles->pixel_vector,
-                             " chunk=", feeding.chunk_units, " keep=", feeding.keeps_patch,
-                             " weights=", kWeights.at(feeding.weights), " stage=", feeding.stage_bytes / 1024,
-                             " shared=", shared_bytes / 1024));
+  return words(engine(), str("workers=", workers, "x", warps, " turns=", takes_turns, " cluster=", cluster_blocks,
+                             " feeders=", feeder_warps, " rows=", kRowModes.at(static_cast<int>(tiles->mode)),
+                             " pixels=", tiles->pixel_vector, " chunk=", feeding.chunk_units,
+                             " keep=", feeding.keeps_patch, " weights=", kWeights.at(feeding.weights),
+                             " stage=", feeding.stage_bytes / 1024, " shared=", shared_bytes / 1024));
 }
 
 const Family kTensorCoreFamily{"tensor cores", offer};

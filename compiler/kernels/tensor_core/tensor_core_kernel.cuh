@@ -1,7 +1,7 @@
 #pragma once
 
-// A convolution on tensor cores. A block has `K::workers` workers, each with its own tiles and its own loader
-// warps. They share the weights, and one's epilogue overlaps another's multiplies.
+// A convolution on tensor cores. A block's workers either have their own tiles and loader warps and share the weights,
+// or share a tile and take its jobs in turn. Either way one's epilogue may overlap another's multiplies.
 
 #include "epilogue.cuh"
 #include "multipliers.cuh"
@@ -15,21 +15,30 @@ class TensorCoreWorker {
   UPFUSE_INLINE TensorCoreWorker(const K& k, int warp)
       : k_(k),
         worker_{warp / K::warps, warp % K::warps},
-        patch_(F::patch_ring(worker_.index)),
+        patch_(F::patch_ring(worker_.index % K::teams)),
         weights_(F::weight_ring()) {}
 
   UPFUSE_INLINE void run() {
     if constexpr (!F::kStreams) barrier_wait(F::resident_barrier(), 0);
-    T::for_each_tile(k_, worker_.index, [&](Index tile) UPFUSE_INLINED {
+    u32 count = 0;
+    T::for_each_tile(k_, worker_.index % K::teams, [&](Index tile) UPFUSE_INLINED {
       const typename F::PatchRing start = patch_;
       resident_ = weights_.memory;
 #pragma unroll 1
-      for (int i = 0; i < T::kJobs; ++i) {
+      for (int i = 0; i < T::kJobs; ++i, ++count) {
         if (K::keeps_patch) patch_ = start;
-        run_job(tile, T::first_job() + i, !K::keeps_patch || i == T::kJobs - 1);
+        if (kTakesTurns && count % 2 != worker_.index) {
+          skip_job(T::first_job() + i);
+        } else {
+          run_job(tile, T::first_job() + i, !K::keeps_patch || i >= T::kJobs - 1 - kTakesTurns, count);
+        }
       }
     });
   }
+
+  static constexpr bool kTakesTurns = K::teams < K::workers;
+  /// A worker waits here until the other has started all multiplies of its job.
+  static UPFUSE_INLINE u32 turn(int worker) { return shared_memory() + kTurnBarriersAt + 8 * worker; }
 
  private:
   using T = Tiling<K>;
@@ -43,7 +52,11 @@ class TensorCoreWorker {
 
     UPFUSE_INLINE void send() const {
       barrier_arrive(patch, lane_index() < Multiplier::kReporters && patch != 0);
-      if constexpr (F::kStreams) barrier_arrive(weights, lane_index() < Multiplier::kReporters && weights != 0);
+      if constexpr (K::cluster_blocks > 1) {
+        barrier_arrive_in_block(lane_index(), weights, lane_index() < K::cluster_blocks && weights != 0);
+      } else if constexpr (F::kStreams) {
+        barrier_arrive(weights, lane_index() < Multiplier::kReporters && weights != 0);
+      }
     }
   };
 
@@ -51,7 +64,20 @@ class TensorCoreWorker {
     return sums[row / 2][K::slot_of(phase) * K::tile_channels / 2 + column / 2 * 4 + row % 2 * 2 + column % 2];
   }
 
-  UPFUSE_INLINE void run_job(Index tile, int index, bool frees_patch) {
+  UPFUSE_INLINE void skip_job(int index) {
+    patch_.skip(F::kChunks);
+    if constexpr (F::kStreams) {
+      F::with_routine(index, [&](auto which) UPFUSE_INLINED {
+        constexpr Routine routine = K::routines[decltype(which)::value];
+        weights_.skip(F::kChunks * (routine.end_stage - routine.first_stage));
+      });
+    } else {
+      resident_ += int(F::weights_of(index + 1) - F::weights_of(index));
+    }
+  }
+
+  /// `count` jobs have come before it in this block.
+  UPFUSE_INLINE void run_job(Index tile, int index, bool frees_patch, u32 count) {
     const Job<K> job(k_, worker_, tile, index);
     float biases[T::kColumns];
 #pragma unroll
@@ -64,8 +90,9 @@ class TensorCoreWorker {
     Sums::for_each([&](int row, int phase, int column) {
       sum_of(sums, row, phase, column) = K::adds_bias_last ? 0.0f : biases[column];
     });
+    if constexpr (kTakesTurns) barrier_wait(turn(worker_.index), (count + 1) / 2 % 2 ^ 1);
     F::with_routine(index, [&](auto routine) UPFUSE_INLINED { multiply<decltype(routine)::value>(sums, frees_patch); });
-    if (K::workers > 1 && tile >= k_.tiles()) return;
+    if (K::teams * K::cluster_blocks > 1 && tile >= k_.tiles()) return;
     Sums result;
     result.for_each([&](int row, int phase, int column) {
       result.values[row][phase][column] =
@@ -107,6 +134,7 @@ class TensorCoreWorker {
         resident_ += stage.bytes;
       });
     }
+    if constexpr (kTakesTurns) barrier_arrive(turn(1 - worker_.index), lane_index() == 0);
     if constexpr (Multiplier::kRunsAhead && kFirst != kEnd) {
       Multiplier::wait_for_all(sums);
       pending.send();
@@ -126,9 +154,12 @@ template <class K>
 UPFUSE_INLINE void run_copier(const K& k, int warp) {
   using T = Tiling<K>;
   Worker worker{warp / K::copiers, warp % K::copiers};
-  T::for_each_tile(k, worker.index, [&](typename K::Index tile) UPFUSE_INLINED {
+  u32 count = 0;
+  T::for_each_tile(k, worker.index % K::teams, [&](typename K::Index tile) UPFUSE_INLINED {
 #pragma unroll 1
-    for (int i = 0; i < T::kJobs && tile < k.tiles(); ++i) k.copy_out(Job<K>(k, worker, tile, T::first_job() + i));
+    for (int i = 0; i < T::kJobs && tile < k.tiles(); ++i, ++count) {
+      if (K::teams == K::workers || count % 2 == worker.index) k.copy_out(Job<K>(k, worker, tile, T::first_job() + i));
+    }
   });
 }
 
@@ -136,33 +167,39 @@ template <template <class> class Multiplier, class K>
 UPFUSE_INLINE void run_tensor_core_kernel(const K& k) {
   using F = Feeders<K>;
   constexpr int kWorkerWarps = K::workers * K::warps;
-  static_assert((K::weight_slots + K::workers * K::patch_slots) * 16 <= kStagingBarriersAt);
+  using Team = TensorCoreWorker<K, Multiplier<K>>;
+  constexpr int kReports = K::warps * Multiplier<K>::kReporters;
+  static_assert((K::weight_slots + K::teams * K::patch_slots) * 16 <= kStagingBarriersAt);
   static_assert(kStagingBarriersAt + K::workers * K::staging_buffers * 16 <= kZeroAt);
   if (thread_index() == 0) {
-    F::weight_ring().init(K::bulk_weights ? 1 : 32, kWorkerWarps * Multiplier<K>::kReporters);
-    for (int worker = 0; worker < K::workers; ++worker) {
-      F::patch_ring(worker).init(K::loader_warps * 32, K::warps * Multiplier<K>::kReporters);
-    }
+    F::weight_ring().init(K::bulk_weights ? 1 : 32, K::cluster_blocks * K::teams * kReports);
+    for (int team = 0; team < K::teams; ++team)
+      F::patch_ring(team).init(K::loader_warps * 32, (K::keeps_patch ? K::workers / K::teams : 1) * kReports);
+    if constexpr (Team::kTakesTurns) barrier_init(Team::turn(0), K::warps), barrier_init(Team::turn(1), K::warps);
     if constexpr (!F::kStreams) barrier_init(F::resident_barrier(), K::uses_wgmma ? 1 : K::threads);
     store_shared<4>(shared_memory() + kZeroAt, {as_bits(-0.0f)});
     if constexpr (K::copiers > 0) StagingBuffers<K>::init();
   }
   if constexpr (K::uses_wgmma || K::bulk_weights) publish_shared();
-  sync_block();
+  if constexpr (K::cluster_blocks > 1) {
+    sync_cluster();
+  } else {
+    sync_block();
+  }
   if constexpr (!F::kStreams) F::load_all_weights(k);
 
   const int warp = warp_index();
   if (warp < kWorkerWarps) {
     if constexpr (K::worker_registers > 0) take_registers<K::worker_registers>();
-    TensorCoreWorker<K, Multiplier<K>>(k, warp).run();
+    Team(k, warp).run();
   } else {
     if constexpr (K::worker_registers > 0) give_up_registers<K::feeder_registers>();
     const int feeder = warp - kWorkerWarps - K::workers * K::copiers;
     if (feeder < 0) {
       if constexpr (K::copiers > 0) run_copier(k, warp - kWorkerWarps);
-    } else if (feeder < K::workers * K::loader_warps) {
+    } else if (feeder < K::teams * K::loader_warps) {
       F::load_patches(k, feeder / K::loader_warps, feeder % K::loader_warps * 32 + lane_index());
-    } else if (feeder == K::workers * K::loader_warps) {
+    } else if (feeder == K::teams * K::loader_warps) {
       if constexpr (F::kStreams) F::stream_weights(k);
     }
   }

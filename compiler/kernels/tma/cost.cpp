@@ -2,35 +2,67 @@
 
 namespace upfuse::compiler {
 
-Estimate estimate(const TileProblem& p, const StagedTensors& staged, const TmaSchedule& s, const Target& target) {
-  constexpr double kLatency = 1800, kL2BytesPerCycle = 40;
+Work count_work(const TileProblem& p, const StagedTensors& staged, const TmaSchedule& s, const Target& target) {
+  using enum Term;
   const PatchTable& table = *s.table;
+  const double size = real(static_cast<int64_t>(size_of(p.dtype)));
   const double cells = real(volume(s.tile));
   const double phases = real(std::ssize(table.phases));
-  const double jobs = real(s.jobs(p).hint());
-  const double rounds = std::ceil(jobs / real(s.most_blocks(target)));
-  const double stages =
-      real(s.chunks) * (s.keeps_weights || rounds < phases ? real(table.most_taps()) : real(table.taps()) / phases);
-  const double patches = real(s.chunks * table.patches()) / phases;
-  const double multiplies =
-      stages * std::max(real(s.chunk_bytes / 32) * std::max(cells / 2, 16 + cells / 4), 100.0) * 1.15;
-  const double direct = real(std::ssize(p.stores) - std::ssize(staged.results));
-  const double epilogue =
-      cells / 2 * (p.epilogue_cost + 2 + 12 * direct + 4 * real(std::ssize(p.gathers))) * 1.5 +
-      (staged.operands.empty() ? 0 : kLatency * std::max(0.0, cells / real(s.slice * s.slice_slots) - 1)) +
-      cells / real(s.slice) * 150;
+  const double jobs = std::ceil(real(s.jobs(p).hint()) / real(s.most_blocks(target)));
+  // A block that meets only some phases may get the heaviest.
+  const double stages = jobs * real(s.chunks) *
+                        (s.keeps_weights || jobs < phases ? real(table.most_taps()) : real(table.taps()) / phases);
+  const double patches = jobs * real(s.chunks * table.patches()) / phases;
+  const double instructions = stages * real(s.chunk_bytes) / 32;
+  const double workers = std::min(jobs, 2.0);
+  Work work;
+  work[Multiplies] = instructions * cells * 512 / target.tensor_rate;
+  work[OperandReads] = instructions * (16 + cells / 4);
+  work[OwnMultiplies] = std::max(work[Multiplies], work[OperandReads]) / workers;
+  // Only one worker at a time starts multiplies.
+  work[Stages] = stages;
+
   const double weights = s.keeps_weights ? 0 : stages * real(s.stage_bytes());
-  const double copied = patches * real(table.pixels() * s.chunk_bytes) + weights +
-                        cells * 64 * real(std::ssize(staged.operands) * size_of(p.dtype));
-  const double waits = std::max(patches * kLatency / real(s.patch_slots - 1),
-                                s.keeps_weights ? 0 : stages * 900 / real(s.weight_slots - 2));
-  const double scale = rounds / target.cycles_per_second;
-  Estimate e{multiplies * scale, (multiplies + epilogue) / 2 * scale,
-             std::max(waits, copied / kL2BytesPerCycle) * scale, 0,
-             p.bytes * (1 + direct) / target.memory_bytes_per_second};
-  e.total = soft_maximum({std::max({e.multiplies, e.epilogue, e.loads}), e.memory * 0.9}) +
-            (kLatency + epilogue / 2) / target.cycles_per_second + kLaunchSeconds;
-  return e;
+  const double place = jobs * cells * kJobChannels * size;
+  const double patch_pixels = patches * real(table.pixels());
+  work[SharedAccesses] = (patch_pixels * real(s.chunk_bytes) + weights +
+                          2 * place * real(std::ssize(staged.operands) + std::ssize(staged.results))) /
+                         kSharedBytesPerCycle;
+  // The copy engine takes as long for a short row as for one of 64 bytes.
+  work[Level2Bytes] =
+      patch_pixels * real(std::max<int64_t>(s.chunk_bytes, 64)) + weights + place * real(std::ssize(staged.operands));
+  work[Batches] = patches / real(s.patch_slots - 1);
+  work[WeightTrips] = s.keeps_weights ? 0 : stages / (real(s.weight_slots) - 1.75);
+  work[Bytes] = p.bytes;
+
+  // What is not staged goes element by element, in runs of at most a warp's 8 pixels or 8 channels.
+  const double elements = jobs * cells * real(std::min(kJobChannels, round_up(p.group_outputs, 16)));
+  const double unstaged_operands = p.epilogue_bytes / (p.output_elements() * size) - real(std::ssize(staged.operands));
+  const double unstaged_results = real(std::ssize(p.stores) - std::ssize(staged.results));
+  const double unstaged = std::max(0.0, unstaged_operands) + unstaged_results;
+  work[CacheLines] = elements * unstaged / 4;
+  const double runs = p.output_elements() * unstaged_results / 8;
+  work[table.cell[2] > 1 && p.stores_planes() ? OpenSeams : Seams] =
+      runs * (p.stores_planes() ? real(table.cell[2]) : 1);
+  work[OwnStores] = elements * unstaged_results * 8 / workers;
+
+  const double of_thread =
+      jobs *
+      (cells / 2 *
+           (p.epilogue_cost + 2 + 1.5 * real(staged.places()) + 10 * unstaged + 5 * real(std::ssize(p.gathers))) +
+       150);
+  work[Instructions] = of_thread;
+  work[OwnInstructions] = work[WarpInstructions] = of_thread / workers;
+  const double slices = jobs * cells / real(s.slice);
+  work[Meetings] = (jobs + (s.slice_slots > 0 ? slices / real(s.slice_slots) : 0)) / workers;
+  // Operands that do not fit in the buffers are asked for only during the epilogue.
+  const double late_slices = staged.operands.empty() ? 0
+                                                     : std::max(0.0, slices - jobs * real(s.slice_slots)) /
+                                                           real(s.slice_slots - (s.slice_slots > 2 ? 1 : 0));
+  work[OwnLoads] = (late_slices + slices * std::max(0.0, unstaged_operands)) / workers;
+  work[Ramp] = workers / jobs;
+  work[Launches] = 1 + real(std::ssize(p.gathers));
+  return work;
 }
 
 }  // namespace upfuse::compiler

@@ -2,7 +2,6 @@
 
 #include "compiler/kernels/tma/patches.h"
 #include "compiler/kernels/tma/split.h"
-#include "compiler/tiles/tile_cost.h"
 
 namespace upfuse::compiler {
 
@@ -53,11 +52,11 @@ struct TmaSchedule {
 };
 
 // cost.cpp
-Estimate estimate(const TileProblem& problem, const StagedTensors& staged, const TmaSchedule& schedule,
-                  const Target& target);
+Work count_work(const TileProblem& problem, const StagedTensors& staged, const TmaSchedule& schedule,
+                const Target& target);
 
 // writer.cpp
-KernelCode write_code(const KernelProblem& problem, const TmaSchedule& schedule, const Estimate& estimate,
-                      const Target& target, const Solve& solve);
+KernelCode write_code(const KernelProblem& problem, const TmaSchedule& schedule, const Work& work, const Target& target,
+                      const Solve& solve);
 
 }  // namespace upfuse::compiler

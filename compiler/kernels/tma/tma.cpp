@@ -10,12 +10,14 @@
 namespace upfuse::compiler {
 namespace {
 
-double seconds_of(const std::optional<Task>& task, const Target& target) {
-  if (!task) return 0;
+void count_pass(Work& work, const std::optional<Task>& task) {
+  if (!task) return;
   double bytes = 0;
   for (const View& view : llvm::concat<const View>(task->problem.operands, task->problem.results))
     bytes += real(view.bytes().hint());
-  return seconds_to_move(bytes * (task->problem.changes_layout() ? 1.25 : 1.1), target);
+  work[Term::PassBytes] += bytes;
+  work[Term::TurnedBytes] += task->problem.changes_layout() ? bytes : 0;
+  work[Term::Launches] += 1 + real(std::ssize(task->problem.group.statistics));
 }
 
 class Search {
@@ -25,9 +27,11 @@ class Search {
         problem_(parts_->core.problem),
         staged_(parts_->core.problem, problem_),
         element_bytes_(static_cast<int64_t>(size_of(problem_.dtype))),
-        around_(seconds_of(parts_->before, target) + seconds_of(parts_->after, target)),
         target_(target),
-        offers_(offers) {}
+        offers_(offers) {
+    count_pass(around_, parts_->before);
+    count_pass(around_, parts_->after);
+  }
 
   void run() {
     s_.channel_tiles = problem_.groups * ceil_div(problem_.group_outputs, kJobChannels);
@@ -81,19 +85,22 @@ class Search {
   }
 
   void offer() {
-    const Estimate time = estimate(problem_, staged_, s_, target_);
-    if (time.total + around_ > offers_.bound()) return;
-    offers_.add(
-        {s_.words(), time.total + around_, [parts = parts_, &target = target_, s = s_, time](const Solve& solve) {
-           return join_steps(*parts, write_code(parts->core.problem, s, time, target, solve), solve);
-         }});
+    Work work = count_work(problem_, staged_, s_, target_);
+    for (const Term term : {Term::PassBytes, Term::TurnedBytes, Term::Launches}) work[term] += around_[term];
+    if (work.seconds(target_) > offers_.bound()) return;
+    offers_.add({s_.words(), work.seconds(target_),
+                 [parts = parts_, &target = target_, s = s_, work](const Solve& solve) {
+                   return join_steps(*parts, write_code(parts->core.problem, s, work, target, solve), solve);
+                 },
+                 work});
   }
 
   std::shared_ptr<const Split> parts_;
   TileProblem problem_;
   StagedTensors staged_;
   int64_t element_bytes_;
-  double around_;
+  /// Of the kernels before and after.
+  Work around_;
   const Target& target_;
   Offers& offers_;
   TmaSchedule s_;

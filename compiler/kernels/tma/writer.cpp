@@ -48,7 +48,7 @@ class TmaWriter {
                      s_.tiles_per_sample() * (tile_.separates_samples ? 1 : tile_.batch) * std::ssize(table_.phases));
   }
 
-  KernelCode write(const Estimate& estimate, const Solve& solve) && {
+  KernelCode write(const Work& work, const Solve& solve) && {
     constexpr int64_t kThreads = 384, kRegisters = 168;
     write_epilogue();
     write_stores();
@@ -67,8 +67,7 @@ class TmaWriter {
         s_.words());
     step.shape = problem_.anchor().shape;
     step.multiplies = tile_.multiplies();
-    step.seconds = estimate.total;
-    step.notes.push_back("estimate: " + estimate.text());
+    note_estimate(step, work, target_);
     merge_partials(code_, problem_, tile_, partials_, solve);
     return std::move(code_);
   }
@@ -265,9 +264,9 @@ class TmaWriter {
 
 }  // namespace
 
-KernelCode write_code(const KernelProblem& problem, const TmaSchedule& schedule, const Estimate& estimate,
-                      const Target& target, const Solve& solve) {
-  return TmaWriter(problem, schedule, target).write(estimate, solve);
+KernelCode write_code(const KernelProblem& problem, const TmaSchedule& schedule, const Work& work, const Target& target,
+                      const Solve& solve) {
+  return TmaWriter(problem, schedule, target).write(work, solve);
 }
 
 }  // namespace upfuse::compiler

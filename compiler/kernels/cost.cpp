@@ -1,0 +1,106 @@
+#include "compiler/kernels/cost.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+#include <cmath>
+
+#include "ir/text.h"
+
+namespace upfuse::compiler {
+namespace {
+
+using enum Resource;
+
+constexpr std::array<TermInfo, kTerms> kInfos{{
+    {"multiplies", Tensor},
+    {"instructions", Issue},
+    {"operand_reads", Shared},
+    {"shared_accesses", Shared},
+    {"cache_lines", Shared},
+    {"level2_bytes", Level2},
+    {"bytes", Memory, true},
+    {"pieces", Memory, true},
+    {"seams", Memory, true},
+    {"open_seams", Memory, true},
+    {"starved_bytes", Memory, true},
+    {"own_multiplies", Worker},
+    {"own_instructions", Worker},
+    {"warp_instructions", Worker},
+    {"stages", Worker},
+    {"meetings", Worker},
+    {"own_loads", Worker},
+    {"own_stores", Worker},
+    {"late_batches", Worker},
+    {"spilled_instructions", Worker},
+    {"batches", Feeder},
+    {"loader_instructions", Feeder},
+    {"weight_trips", Weights},
+    {"copier_instructions", Copier},
+    {"library_multiplies", Library},
+    {"library_scatters", Library},
+    {"library_arithmetic", Library},
+    {"launches", Serial},
+    {"resident_bytes", Serial},
+    {"pass_bytes", Serial, true},
+    {"turned_bytes", Serial, true},
+    {"ramp", Serial},
+}};
+
+struct Rates {
+  int architecture;
+  std::array<double, kTerms> of_terms;
+};
+
+/// An architecture that has not been fitted takes the first.
+const Rates& rates_for(const Target& target) {
+  static const std::vector<Rates> all{
+#include "compiler/kernels/rates.inc"
+  };
+  const auto own = llvm::find_if(all, [&](const Rates& rates) { return rates.architecture == target.architecture; });
+  return own != all.end() ? *own : all.front();
+}
+
+using Times = std::array<double, static_cast<size_t>(Serial) + 1>;
+
+Times times_of(const Work& work, const Target& target) {
+  const Rates& rates = rates_for(target);
+  const std::array units{1 / target.cycles_per_second, 1 / target.memory_bytes_per_second};
+  Times times{};
+  for (size_t i = 0; i + 1 < kTerms; ++i)
+    times[static_cast<size_t>(kInfos[i].resource)] +=
+        work.counts[i] * rates.of_terms[i] * units[kInfos[i].is_in_bytes ? 1 : 0];
+  times.back() += work[Term::Ramp] * rates.of_terms.back() * times[static_cast<size_t>(Worker)];
+  return times;
+}
+
+}  // namespace
+
+const TermInfo& info_of(Term term) { return kInfos.at(static_cast<size_t>(term)); }
+
+// The 4-norm is like the largest, but near-equal times get in each other's way.
+double Work::seconds(const Target& target) const {
+  const Times times = times_of(*this, target);
+  double sum = 0;
+  for (size_t i = 0; i + 1 < times.size(); ++i) sum += times[i] * times[i] * times[i] * times[i];
+  return std::sqrt(std::sqrt(sum)) + times.back();
+}
+
+std::string Work::text(const Target& target) const {
+  constexpr std::array kNames{"tensor cores", "instructions", "shared memory", "L2",      "DRAM",
+                              "a worker",     "patches",      "weights",       "copiers", "cuDNN"};
+  const Times times = times_of(*this, target);
+  std::vector<std::string> parts;
+  for (size_t i = 0; i < kNames.size(); ++i) {
+    if (times[i] > seconds(target) / 10) parts.push_back(str(kNames[i], " ", fixed_text(times[i] * 1e3, 3)));
+  }
+  return str(fixed_text(seconds(target) * 1e3, 3), " ms", parts.empty() ? "" : str(" (", join(parts), ")"));
+}
+
+double seconds_to_move(double bytes, const Target& target) {
+  Work work;
+  work[Term::Bytes] = bytes;
+  work[Term::Launches] = 1;
+  return work.seconds(target);
+}
+
+}  // namespace upfuse::compiler

@@ -1,0 +1,82 @@
+#pragma once
+
+// The cost model. A family counts what a schedule makes the hardware do, and a card's rates turn that into time. The
+// terms of a resource add up, and the slowest resources decide. tools/fit finds the rates.
+
+#include <array>
+#include <string>
+
+#include "compiler/toolchain/target.h"
+
+namespace upfuse::compiler {
+
+/// Bytes of DRAM and their kin are counted for the whole card, and all else for its busiest multiprocessor.
+enum class Term {
+  Multiplies,      ///< cycles of the tensor cores
+  Instructions,    ///< cycles of the schedulers, for all warps
+  OperandReads,    ///< cycles in which the tensor cores read shared memory
+  SharedAccesses,  ///< cycles of all other accesses to it
+  CacheLines,      ///< lines of the L1 cache that loads and stores touch
+  Level2Bytes,     ///< bytes that a multiprocessor reads from the L2 cache
+  Bytes,           ///< bytes of DRAM
+  Pieces,          ///< runs of bytes that a tile writes, and strided runs that it reads
+  Seams,           ///< sectors whose halves one tile writes
+  OpenSeams,       ///< sectors whose halves come from different jobs
+  StarvedBytes,    ///< bytes that are loaded while shared memory leaves little L1 cache
+  // A worker does one thing after another. Workers that run at once share these out.
+  OwnMultiplies,        ///< its cycles of the tensor cores
+  OwnInstructions,      ///< cycles in which all its warps issue
+  WarpInstructions,     ///< instructions of one of its warps
+  Stages,               ///< batches of multiplies
+  Meetings,             ///< jobs, staging buffers and barriers
+  OwnLoads,             ///< batches of loads that it waits for
+  OwnStores,            ///< bytes that it stores to DRAM itself
+  LateBatches,          ///< batches of a patch that has no room to be loaded ahead
+  SpilledInstructions,  ///< instructions times the registers that it lacks
+  Batches,              ///< batches of loads, one after another
+  LoaderInstructions,   ///< instructions of a loader warp
+  WeightTrips,          ///< times that the ring of weights is refilled
+  CopierInstructions,   ///< instructions of a copier warp
+  // cuDNN.
+  LibraryMultiplies,  ///< cycles of the tensor cores, with cuDNN's padding
+  LibraryScatters,    ///< the same for a strided transposed convolution
+  LibraryArithmetic,  ///< cycles of multiply-adds without tensor cores
+  // These add to the rest.
+  Launches,       ///< kernels
+  ResidentBytes,  ///< bytes of weights that a block waits for at its start
+  PassBytes,      ///< bytes of DRAM that other kernels move before or after
+  TurnedBytes,    ///< those of them that change their layout
+  Ramp,           ///< the share of a worker's time that its first or last job takes
+};
+constexpr size_t kTerms = static_cast<size_t>(Term::Ramp) + 1;
+
+enum class Resource { Tensor, Issue, Shared, Level2, Memory, Worker, Feeder, Weights, Copier, Library, Serial };
+
+struct TermInfo {
+  const char* name;
+  Resource resource;
+  /// Its rate is in bytes of DRAM, and otherwise in cycles.
+  bool is_in_bytes = false;
+};
+const TermInfo& info_of(Term term);
+
+struct Work {
+  std::array<double, kTerms> counts{};
+
+  double& operator[](Term term) { return counts[static_cast<size_t>(term)]; }
+  double operator[](Term term) const { return counts[static_cast<size_t>(term)]; }
+  /// More of any term never makes it less.
+  [[nodiscard]] double seconds(const Target& target) const;
+  /// With the time of each resource that matters.
+  [[nodiscard]] std::string text(const Target& target) const;
+};
+
+/// What one multiprocessor can do in a cycle.
+constexpr double kInstructionsPerCycle = 128, kSharedBytesPerCycle = 128;
+
+inline double real(int64_t value) { return static_cast<double>(value); }
+
+/// For a kernel that only moves these bytes.
+double seconds_to_move(double bytes, const Target& target);
+
+}  // namespace upfuse::compiler

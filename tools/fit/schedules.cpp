@@ -1,0 +1,197 @@
+// The part of fit.py that needs the compiler. Each line of its input is a spec, and each line of its output has a
+// schedule of one of that spec's kernels, as tab-separated fields.
+//
+//   upfuse_schedules time SPECS      draws schedules and times them:   line, kernel, schedule, microseconds
+//   upfuse_schedules count SPECS     counts the work of all schedules: line, kernel, schedule, terms
+
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/CommandLine.h>
+
+#include <deque>
+#include <future>
+#include <mutex>
+#include <random>
+#include <set>
+
+#include "compiler/passes/passes.h"
+#include "compiler/planner.h"
+#include "ir/spec/reader.h"
+#include "ir/text.h"
+#include "runtime/files/file_io.h"
+#include "runtime/tune/proving_ground.h"
+
+namespace {
+
+namespace cl = llvm::cl;
+using namespace upfuse;
+using namespace upfuse::compiler;
+
+cl::opt<std::string> command(cl::Positional, cl::Required, cl::desc("time|count"));
+cl::opt<std::string> specs(cl::Positional, cl::Required, cl::desc("SPECS"));
+cl::opt<std::string> timed("timed", cl::desc("Earlier output of time: count only those, or time only others"));
+cl::opt<std::string> architecture("arch", cl::init("sm_90"), cl::desc("For count, the card that was timed"));
+cl::opt<int> multiprocessors("multiprocessors", cl::init(132));
+cl::opt<std::string> wanted("schedule", cl::desc("Words that each schedule must have"));
+cl::opt<unsigned> first_line("from", cl::desc("The first line to take"));
+cl::opt<unsigned> samples("samples", cl::init(4), cl::desc("Random schedules of each engine, beside its likeliest"));
+cl::opt<double> range("range", cl::init(1.5), cl::desc("How much slower than that they may be estimated"));
+cl::opt<double> reach("reach", cl::init(2), cl::desc("How much slower than the best engine another may be estimated"));
+
+struct Layer {
+  size_t line;
+  /// "conv", or "pass" for the first kernel without a convolution that cuDNN's route has a choice for.
+  std::string kind;
+  KernelProblem problem;
+  std::vector<Schedule> schedules = {};
+  std::vector<runtime::CompiledPlan> compiled = {};
+
+  [[nodiscard]] std::string key(const Schedule& schedule) const { return str(line, "\t", kind, "\t", schedule.words); }
+};
+
+std::vector<std::string> lines_of(const std::string& path) {
+  if (path.empty()) return {};
+  const auto file = read_file(path);
+  const auto lines = llvm::split(file->getBuffer().rtrim(), '\n');
+  return {lines.begin(), lines.end()};
+}
+
+void add_layers(std::deque<Layer>& all, size_t line, const std::string& yaml, const Target& target) {
+  const ir::Spec spec = ir::read_spec(yaml, str("line ", line + 1));
+  const Partition parts = partition(spec, optimise(spec, {}).graph, target, {});
+  const auto part =
+      llvm::find_if(parts.parts, [](const Partition::Part& other) { return other.task.problem.convolves(); });
+  const KernelProblem& problem = all.emplace_back(Layer{line, "conv", part->task.problem}).problem;
+  if (line % 4 != 1 || !wanted.empty() || problem.anchor().as<ir::Convolution>()->reshaped) return;
+  find_schedules(problem, target, {Route::Auto, "cudnn layout=channels_last"})[0].code([&](const KernelProblem& pass) {
+    if (all.back().kind == "conv" && (pass.changes_layout() || pass.group.kind == Group::Tile))
+      all.push_back({line, "pass", pass});
+    return solve_by_estimate(pass, target, {});
+  });
+}
+
+std::vector<Schedule> schedules_of(const Layer& layer, const std::string& engine, double within,
+                                   const Target& target) try {
+  return find_schedules(layer.problem, target, {Route::Auto, str(engine, " ", wanted)}, within);
+} catch (const NoSchedule&) {
+  return {};
+}
+
+std::vector<std::string> engines_for(const Layer& layer, const Target& target) {
+  if (layer.kind == "pass") return {""};
+  return {"tma", target.has_wgmma() ? "wgmma" : "mma", "fma", "cudnn"};
+}
+
+void draw_schedules(Layer& layer, const std::set<std::string>& known, const Target& target) {
+  std::mt19937 random(layer.line + known.size());
+  const double least = find_schedules(layer.problem, target, {})[0].seconds;
+  for (const std::string& engine : engines_for(layer, target)) {
+    std::vector<Schedule> schedules = schedules_of(layer, engine, range, target);
+    if (schedules.empty() || schedules[0].seconds > reach * least) continue;
+    // Half are drawn from the likeliest few, among which the model must choose well.
+    const auto few = static_cast<double>(std::min<size_t>(schedules.size(), 40));
+    std::set<size_t> drawn{0};
+    for (size_t i = 0; i < (engine == "tma" ? samples / 2 : samples); ++i)
+      drawn.insert(random() % (i % 2 == 0 ? schedules.size() : static_cast<size_t>(few)));
+    for (const size_t index : drawn) {
+      if (!known.contains(layer.key(schedules[index]))) layer.schedules.push_back(schedules[index]);
+    }
+  }
+}
+
+runtime::CompiledPlan compile(const Layer& layer, const Schedule& schedule, const Target& target) {
+  const Solve solve = [&](const KernelProblem& part) { return solve_by_estimate(part, target, {}); };
+  const std::array<Solution, 1> code{std::make_shared<const KernelCode>(schedule.code(solve))};
+  runtime::CompiledPlan compiled{std::make_shared<const Plan>(assemble(
+                                     std::make_shared<const Partition>(partition_of(layer.problem)), code, target)),
+                                 {}};
+  for (const Kernel& kernel : compiled.plan->kernels)
+    compiled.cubins.push_back(runtime::cubin_of(kernel.source, target));
+  return compiled;
+}
+
+void time(const runtime::Context& context, const Layer& layer) {
+  if (layer.schedules.empty()) return;
+  runtime::ProvingGround ground(context, layer.problem);
+  for (size_t i = 0; i < layer.schedules.size(); ++i) {
+    if (runtime::spilled_bytes(*layer.compiled[i].plan, context.target()) > 0) continue;
+    try {
+      llvm::outs() << str(layer.key(layer.schedules[i]), "\t", fixed_text(ground.median_ms(layer.compiled[i]) * 1e3, 1),
+                          "\n");
+    } catch (const Error& error) {
+      llvm::errs() << str(layer.key(layer.schedules[i]), ": ", error.what(), "\n");
+    }
+  }
+  llvm::outs().flush();
+}
+
+/// Compiles on all cores, some layers at a time, while the layers before are timed.
+void time_all(const runtime::Context& context, std::deque<Layer>& all, const std::set<std::string>& known) {
+  constexpr size_t kTogether = 16;
+  const Target target = context.target();
+  runtime::Reporter reporter;
+  reporter.for_each("planning", all.size(), [&](size_t i) { draw_schedules(all[i], known, target); });
+  std::future<void> timing = std::async([] {});
+  for (size_t first = 0; first < all.size(); first += kTogether) {
+    const size_t end = std::min(all.size(), first + kTogether);
+    std::vector<std::pair<Layer*, size_t>> work;
+    for (size_t i = first; i < end; ++i) {
+      all[i].compiled.resize(all[i].schedules.size());
+      for (size_t j = 0; j < all[i].schedules.size(); ++j) work.emplace_back(&all[i], j);
+    }
+    reporter.for_each("compiling", work.size(), [&](size_t i) {
+      Layer& layer = *work[i].first;
+      layer.compiled[work[i].second] = compile(layer, layer.schedules[work[i].second], target);
+    });
+    timing.get();
+    timing = std::async(std::launch::async, [&, first, end] {
+      for (size_t i = first; i < end; ++i) time(context, all[i]);
+    });
+  }
+  timing.get();
+}
+
+void count_all(std::deque<Layer>& all, const std::set<std::string>& known, const Target& target) {
+  llvm::outs() << "line\tkind\tschedule";
+  for (size_t i = 0; i < kTerms; ++i) {
+    const TermInfo& info = info_of(static_cast<Term>(i));
+    llvm::outs() << str("\t", info.name, ":", static_cast<int>(info.resource), info.is_in_bytes ? ":bytes" : ":cycles");
+  }
+  llvm::outs() << "\n";
+  std::mutex mutex;
+  runtime::Reporter().for_each("planning", all.size(), [&](size_t i) {
+    for (const std::string& engine : engines_for(all[i], target)) {
+      for (const Schedule& schedule : schedules_of(all[i], engine, range, target)) {
+        if (!known.contains(all[i].key(schedule))) continue;
+        std::string line = all[i].key(schedule);
+        for (const double count : schedule.work.counts) line += "\t" + exact_text(static_cast<float>(count));
+        const std::lock_guard lock(mutex);
+        llvm::outs() << line << "\n";
+      }
+    }
+  });
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  cl::ParseCommandLineOptions(argc, argv);
+  const std::optional<runtime::Context> context =
+      command == "time" ? std::optional(runtime::Context(-1)) : std::nullopt;
+  Target target = context ? context->target() : Target::named(architecture);
+  if (!context) target.multiprocessors = multiprocessors;
+  std::set<std::string> known;
+  for (const std::string& line : lines_of(timed)) known.insert(line.substr(0, line.rfind('\t')));
+  std::deque<Layer> all;
+  size_t line = 0;
+  for (const std::string& yaml : lines_of(specs)) {
+    if (line++ >= first_line) add_layers(all, line - 1, yaml, target);
+  }
+  if (!context) return count_all(all, known, target), 0;
+  llvm::outs() << str("# ", context->card(), "\t", target.architecture, "\t", target.multiprocessors, "\t",
+                      fixed_text(target.cycles_per_second, 0), "\t", fixed_text(target.memory_bytes_per_second, 0),
+                      "\n");
+  time_all(*context, all, known);
+} catch (const std::exception& error) {
+  llvm::errs() << error.what() << "\n";
+  return 1;
+}
