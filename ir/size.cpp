@@ -33,6 +33,8 @@ Range operator*(const Range& a, const Range& b) {
 
 Range range_of(const Atom& atom) {
   Range range = atom.parts[0].range();
+  if (atom.kind == Atom::Scaled) return {0, range.high == 0 ? 0 : INFINITY};
+  if (atom.kind == Atom::Ratio) return {std::min(0.0, range.low), std::max(0.0, range.high)};
   if (atom.kind == Atom::Quotient)
     return {std::floor(range.low / real(atom.number)), std::floor(range.high / real(atom.number))};
   for (const Size& part : llvm::drop_begin(atom.parts)) {
@@ -49,6 +51,11 @@ Range range_of(const Atom& atom) {
 int64_t SizeAtom::evaluate(const std::function<int64_t(const Size&)>& value_of_part) const {
   int64_t value = value_of_part(parts[0]);
   if (kind == Quotient) return floor_div(value, number);
+  if (kind == Ratio) return floor_div(value, std::max<int64_t>(1, value_of_part(parts[1])));
+  if (kind == Scaled) {
+    const float scale = static_cast<float>(value_of_part(parts[1])) / static_cast<float>(value_of_part(parts[2]));
+    return static_cast<int64_t>(static_cast<float>(value) * scale);
+  }
   for (const Size& part : llvm::drop_begin(parts)) {
     const int64_t other = value_of_part(part);
     value = kind == Product ? value * other : kind == Min ? std::min(value, other) : std::max(value, other);
@@ -65,8 +72,10 @@ int SizeAtom::compare(const Atom& a, const Atom& b) {
 
 Size SizeAtom::as_size(Atom atom) {
   if (!atom.is_variable()) {
-    llvm::sort(atom.parts, [](const Size& a, const Size& b) { return Size::compare(a, b) < 0; });
+    if (!atom.has_ordered_parts())
+      llvm::sort(atom.parts, [](const Size& a, const Size& b) { return Size::compare(a, b) < 0; });
     atom.hint = atom.evaluate(&Size::hint);
+    if (llvm::all_of(atom.parts, std::mem_fn(&Size::is_fixed))) return atom.hint;
     atom.range = range_of(atom);
     for (const Size& part : atom.parts) atom.operations += 1 + part.operations();
     atom.has_coordinates = llvm::any_of(atom.parts, std::mem_fn(&Size::has_coordinates));
@@ -157,14 +166,14 @@ Size SizeAtom::substitute(const Size& size, Kind variable, std::span<const Size>
   Size sum = size.constant_;
   for (const Size::Term& term : size.terms_) {
     const Atom& atom = *term.atom;
-    Size value = atom.kind == variable ? values[atom.number]
-                 : atom.is_variable()  ? as_size(atom)
-                                       : substitute(atom.parts[0], variable, values);
+    Shape parts;
+    for (const Size& part : atom.parts) parts.push_back(substitute(part, variable, values));
+    Size value = atom.kind == variable ? values[atom.number] : atom.is_variable() ? as_size(atom) : parts[0];
     if (atom.kind == Quotient) value = floor_div(value, atom.number);
-    for (size_t i = 1; i < atom.parts.size(); ++i) {
-      const Size other = substitute(atom.parts[i], variable, values);
-      value = atom.kind == Product ? value * other : extreme(atom.kind, value, other);
-    }
+    if (atom.kind == Ratio) value = quotient(value, parts[1]);
+    if (atom.kind == Scaled) value = scaled_in_float(value, parts[1], parts[2]);
+    for (size_t i = 1; i < parts.size() && !atom.has_ordered_parts(); ++i)
+      value = atom.kind == Product ? value * parts[i] : extreme(atom.kind, value, parts[i]);
     sum = sum + value * term.coefficient;
   }
   return sum;
@@ -282,6 +291,14 @@ Size operator*(const Size& a, const Size& b) {
 
 Size floor_div(const Size& a, int64_t divisor) {
   return a.is_fixed() ? floor_div(a.constant_, divisor) : Atom::divide(a, divisor);
+}
+
+Size quotient(const Size& a, const Size& divisor) {
+  return divisor.is_fixed() ? floor_div(a, divisor.constant_) : Atom::as_size({Atom::Ratio, 0, {a, divisor}});
+}
+
+Size scaled_in_float(const Size& a, const Size& numerator, const Size& denominator) {
+  return Atom::as_size({Atom::Scaled, 0, {a, numerator, denominator}});
 }
 
 Size min(const Size& a, const Size& b) {

@@ -70,6 +70,11 @@ class Size {
   friend Size operator+(const Size& a, const Size& b);
   friend Size operator*(const Size& a, const Size& b);
   friend Size floor_div(const Size& a, int64_t divisor);
+  /// For index maps only, since a divisor that is not fixed cannot be stored. It must be positive.
+  friend Size quotient(const Size& a, const Size& divisor);
+  /// floor(a * (numerator / denominator)) with each step rounded to float32, which is how PyTorch finds the nearest
+  /// element. For index maps only. None may be negative.
+  friend Size scaled_in_float(const Size& a, const Size& numerator, const Size& denominator);
   friend Size min(const Size& a, const Size& b);
   friend Size max(const Size& a, const Size& b);
 

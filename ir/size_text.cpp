@@ -23,6 +23,7 @@ class SizePrinter {
     return llvm::any_of(size.terms_, [](const Size::Term& term) {
       const Atom& atom = *term.atom;
       if (!atom.has_coordinates || atom.is_variable()) return false;
+      if (atom.kind == Atom::Ratio) return true;
       const Size::Range range = atom.kind == Atom::Quotient ? atom.parts[0].range() : atom.range;
       const bool is_large = std::max(-range.low, range.high) >= 0x1p31;
       const bool multiplies = atom.kind == Atom::Product || (atom.kind == Atom::Quotient && scales(atom.parts[0]));
@@ -53,7 +54,7 @@ class SizePrinter {
     std::string text = str(size.constant_);
     for (const Size::Term& term : size.terms_) {
       const Atom& atom = *term.atom;
-      ensure(atom.kind != Atom::Coordinate, "a coordinate cannot be stored");
+      ensure(atom.kind != Atom::Coordinate && !atom.has_ordered_parts(), "an index map cannot be stored");
       text += atom.kind == Atom::Dim ? str(" dim", atom.number) : str(" ", postfix(atom.parts[0]));
       if (atom.kind == Atom::Quotient) text += str(" ", atom.number, " /");
       for (size_t i = 1; i < atom.parts.size(); ++i)
@@ -90,6 +91,11 @@ class SizePrinter {
         return str("floor_div(", sum(atom.parts[0]), ", ", atom.number, ")");
       const std::string text = str(factor(atom.parts[0]), " / ", atom.number);
       return is_bare ? text : str("(", text, ")");
+    }
+    if (atom.kind == Atom::Ratio) return str("floor_div(", sum(atom.parts[0]), ", ", sum(atom.parts[1]), ")");
+    if (atom.kind == Atom::Scaled) {
+      return str(widens ? "i64" : "int", "(float(", sum(atom.parts[0]), ") * (float(", sum(atom.parts[1]), ") / float(",
+                 sum(atom.parts[2]), ")))");
     }
     std::string text = atom.kind == Atom::Product ? factor(atom.parts[0]) : sum(atom.parts[0]);
     for (const Size& part : llvm::drop_begin(atom.parts)) {

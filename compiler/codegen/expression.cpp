@@ -81,7 +81,8 @@ std::string Expression::unrounded(NodeId id, const Place& place) {
   constexpr size_t kLongestNested = 72;
   if (const auto held = held_.find(id); held != held_.end()) return held->second;
   if (const std::optional<float> constant = graph_.constant_value(id)) return float_literal(*constant);
-  if (const auto* extent = graph_[id].as<Extent>()) return str("float", extent->size);
+  if (const auto* extent = graph_[id].as<Extent>())
+    return str("float(", extent->size.has_coordinates() ? extent->size.int_text(place) : extent->size.text(), ")");
   const std::pair key(id, place);
   if (!known_.contains(key)) {
     const auto* operand = graph_[id].as<ir::Argument>();

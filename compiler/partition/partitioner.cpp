@@ -2,6 +2,8 @@
 
 #include <llvm/ADT/STLExtras.h>
 
+#include <numeric>
+
 #include "ir/text.h"
 
 namespace upfuse::compiler {
@@ -32,6 +34,11 @@ const Argument* reshaped_weight(const Graph& graph, NodeId id) {
   if (reindex == nullptr) return graph[id].as<Argument>();
   const Node& operand = graph[graph[id].operands[0]];
   return reindex->map.keeps_order(operand.shape, graph[id].shape) ? operand.as<Argument>() : nullptr;
+}
+
+Size offset_in(const View& view, const Shape& coordinates) {
+  const Shape strides = view.strides();
+  return std::inner_product(coordinates.begin(), coordinates.end(), strides.begin(), Size(0));
 }
 
 Group map_of(NodeId id) { return {Group::Map, id, {{id, {}}}}; }
@@ -67,18 +74,23 @@ Partitioner::Partitioner(const Spec& spec, Graph graph)
     const auto* argument = graph_[id].as<Argument>();
     if (argument == nullptr || argument->is_weight) continue;
     // Inputs are the spec's first values.
-    places_.emplace(id, add_buffer({Buffer::Input, graph_[id].shape, spec.dtype, spec.layout, 0, argument->value}));
+    places_.emplace(id,
+                    add_buffer({Buffer::Input, graph_[id].shape, graph_[id].dtype, spec.layout, 0, argument->value}));
     is_ready_[id] = true;
   }
   index = 0;
   for (const NodeId id : graph_.outputs)
-    places_.emplace(id, add_buffer({Buffer::Output, graph_[id].shape, spec.dtype, spec.layout, 0, index++}));
+    places_.emplace(id, add_buffer({Buffer::Output, graph_[id].shape, graph_[id].dtype, spec.layout, 0, index++}));
 }
 
 void Partitioner::add(const Fusion& fusion) {
   const NodeId anchor = fusion.group.anchor;
   if (graph_[anchor].known_at_bind) {
     constant_of(anchor);
+    return;
+  }
+  if (views_.contains(anchor)) {
+    is_ready_[anchor] = true;
     return;
   }
   if (written_pieces_.contains(anchor) || has_empty_pieces(graph_[anchor])) return add_pieces(anchor);
@@ -96,6 +108,7 @@ void Partitioner::add(const Fusion& fusion) {
   add_part(fusion.group, results);
   for (const NodeId id : fusion.stored) is_ready_[id] = !fusion.concatenated.contains(id);
   for (const auto& [id, reason] : fusion.refusals) {
+    if (views_.contains(id)) continue;
     const std::shared_ptr<const Origin>& origin = graph_[id].origin;
     result_.parts.back().refusals.push_back(str("stops before ", origin ? layer_name(spec_, origin->op) : "the output",
                                                 " (", title(graph_[id]), "): ", reason));
@@ -116,9 +129,28 @@ Stored Partitioner::add_buffer(Buffer buffer) {
 }
 
 const Stored& Partitioner::place_of(NodeId id) {
-  if (!places_.contains(id))
-    places_.emplace(id, add_buffer({Buffer::Temporary, graph_[id].shape, graph_[id].dtype, layouts_[id]}));
-  return places_.at(id);
+  if (places_.contains(id)) return places_.at(id);
+  const std::optional<Stored> shared = place_in_output(id);
+  const Buffer temporary{Buffer::Temporary, graph_[id].shape, graph_[id].dtype, layouts_[id]};
+  return places_.emplace(id, shared ? *shared : add_buffer(temporary)).first->second;
+}
+
+std::optional<Stored> Partitioner::place_in_output(NodeId id) {
+  const Node& node = graph_[id];
+  for (const NodeId output : graph_.outputs) {
+    const auto* reindex = graph_[output].as<Reindex>();
+    if (reindex == nullptr || graph_[output].operands[0] != id || graph_[output].dtype != node.dtype) continue;
+    const Shape& shape = graph_[output].shape;
+    if (!reindex->map.guards.empty() || elements(shape) != elements(node.shape)) continue;
+    const Size wanted = offset_in(places_.at(output).view, IndexMap::identity(shape).coordinates);
+    for (const Layout layout : {Layout::Contiguous, Layout::ChannelsLast}) {
+      const View view{node.shape, node.dtype, layout};
+      if (offset_in(view, reindex->map.coordinates) != wanted) continue;
+      views_.insert(output);
+      return Stored{places_.at(output).buffer, view};
+    }
+  }
+  return {};
 }
 
 Stored Partitioner::place_of_piece(NodeId concat, size_t index) {

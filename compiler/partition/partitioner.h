@@ -24,6 +24,8 @@ class Partitioner {
   Stored add_buffer(Buffer buffer);
   /// Where the node will be stored: in its output, or in a new temporary.
   const Stored& place_of(ir::NodeId id);
+  /// Where an output only reshapes or permutes the node, a view of it that has the elements in the same places.
+  std::optional<Stored> place_in_output(ir::NodeId id);
   Stored place_of_piece(ir::NodeId concat, size_t index);
   /// A node that follows from the weights, which gets a constant if it has none yet.
   const Stored& constant_of(ir::NodeId id);
@@ -42,6 +44,8 @@ class Partitioner {
   std::vector<bool> is_ready_;
   /// For each concatenation, the pieces that tiles have written into it.
   std::map<ir::NodeId, std::set<ir::NodeId>> written_pieces_;
+  /// Outputs that are written as their operand is, and so need no kernel.
+  std::set<ir::NodeId> views_;
 };
 
 }  // namespace upfuse::compiler

@@ -3,6 +3,7 @@
 
 #include "compiler/passes/origins.h"
 #include "compiler/passes/passes.h"
+#include "compiler/passes/resizing.h"
 
 namespace upfuse::compiler {
 namespace {
@@ -20,13 +21,15 @@ class Decomposer {
         nodes_[id] = g_.add({Argument{id, value.role == Value::Weight},
                              {},
                              value.shape,
-                             value.role == Value::Weight ? DType::Float32 : spec_.dtype});
+                             value.role == Value::Weight ? DType::Float32 : value.dtype.value_or(spec_.dtype)});
     }
     for (const Op& op : spec_.ops) {
       const Shape& shape = spec_.values[op.result].shape;
       g_.origin = std::make_shared<const Origin>(origin_of(spec_, op));
-      nodes_[op.result] =
-          std::visit([&](const auto& detail) { return lower(detail, nodes_[op.input], shape); }, op.detail);
+      const NodeId x = nodes_[op.input];
+      const std::optional<DType> dtype = spec_.values[op.result].dtype;
+      nodes_[op.result] = dtype ? stored_as(x, *dtype)
+                                : std::visit([&](const auto& detail) { return lower(detail, x, shape); }, op.detail);
     }
     g_.origin = nullptr;
     for (const Output& output : spec_.outputs) g_.outputs.push_back(nodes_[output.value]);
@@ -34,6 +37,10 @@ class Decomposer {
   }
 
  private:
+  NodeId stored_as(NodeId x, DType dtype) {
+    return g_[x].dtype == dtype && !g_[x].known_at_bind ? x : g_.copy(x, dtype);
+  }
+
   /// A weight shaped to broadcast along `axes` of a value of `rank` axes.
   NodeId along(ValueId weight, const std::vector<int>& axes, size_t rank) {
     const Shape& own = spec_.values[weight].shape;
@@ -55,15 +62,61 @@ class Decomposer {
     return g_.apply("div", {sum, g_.extent(row_length(x, axes))});
   }
 
-  NodeId lower(const ConvOp& op, NodeId x, const Shape& shape) {
-    Convolution conv{{}, op.groups, op.transposed, spec_.dtype != DType::Float32 || spec_.math == Math::Tf32};
-    for (size_t i = 0; i < op.kernel.size(); ++i) {
-      conv.axes.push_back(op.transposed ? ConvAxis{op.kernel[i], op.stride[i], 1, op.dilation[i], op.padding[i]}
-                                        : ConvAxis{op.kernel[i], 1, op.stride[i], -op.dilation[i], -op.padding[i]});
-    }
+  NodeId convolve(Convolution conv, Math math, NodeId x, NodeId weight, std::optional<ValueId> bias,
+                  const Shape& shape) {
+    conv.allows_tensor_cores = spec_.dtype != DType::Float32 || math == Math::Tf32;
     const NodeId scale = g_.constant(1);
-    const NodeId bias = op.bias ? along(*op.bias, {1}, shape.size()) : g_.constant(0);
-    return g_.add({conv, {x, nodes_[op.weight], scale, bias}, shape, spec_.dtype});
+    const NodeId addend = bias ? along(*bias, {1}, shape.size()) : g_.constant(0);
+    return g_.add({std::move(conv), {x, weight, scale, addend}, shape, spec_.dtype});
+  }
+
+  /// All that the windows of an ordinary convolution cover.
+  NodeId padded_input(const ConvOp& op, NodeId x, const Shape& shape) {
+    ShiftOp pad{Shape(shape.size())};
+    pad.boundary = op.padding_mode;
+    pad.only_crops = false;
+    Shape padded = g_[x].shape;
+    for (size_t i = 0; i < op.kernel.size(); ++i) {
+      pad.offsets[i + 2] = -op.padding[i];
+      padded[i + 2] = (shape[i + 2] - 1) * op.stride[i] + (op.dilation[i] * (op.kernel[i] - 1) + 1);
+    }
+    return lower(pad, x, padded);
+  }
+
+  NodeId lower(const ConvOp& op, NodeId x, const Shape& shape) {
+    const bool pads_first = op.padding_mode != Boundary::Constant;
+    Convolution conv{{}, op.groups, op.transposed};
+    for (size_t i = 0; i < op.kernel.size(); ++i) {
+      const int64_t padding = pads_first ? 0 : op.padding[i];
+      conv.axes.push_back(op.transposed ? ConvAxis{op.kernel[i], op.stride[i], 1, op.dilation[i], padding}
+                                        : ConvAxis{op.kernel[i], 1, op.stride[i], -op.dilation[i], -padding});
+    }
+    return convolve(conv, spec_.math, pads_first ? padded_input(op, x, shape) : x, nodes_[op.weight], op.bias, shape);
+  }
+
+  /// A convolution of one tap, on a view with the features as its channels.
+  NodeId lower(const LinearOp& op, NodeId x, const Shape& shape) {
+    std::vector<int> order(shape.size());
+    std::iota(order.begin(), order.end(), 0);
+    order.erase(order.begin() + op.axis);
+    order.insert(order.begin() + (order.empty() ? 0 : 1), op.axis);
+    std::vector<int> back(order.size());
+    Shape turned;
+    for (const int axis : order) {
+      back[axis] = static_cast<int>(turned.size());
+      turned.push_back(shape[axis]);
+    }
+    Shape result = turned;
+    if (result.size() == 1) result.insert(result.begin(), 1);
+    if (result.size() == 2) result.emplace_back(1);
+    Shape filters = spec_.values[op.weight].shape;
+    filters.resize(result.size(), 1);
+    Shape input = result;
+    input[1] = filters[1];
+    const NodeId pixels = g_.reshape(g_.permute(x, order), input);
+    const Convolution conv{std::vector(result.size() - 2, ConvAxis{1, 1, 1, -1, 0}), 1, false};
+    const NodeId y = convolve(conv, op.math, pixels, g_.reshape(nodes_[op.weight], filters), op.bias, result);
+    return g_.permute(g_.reshape(y, turned), back);
   }
 
   NodeId lower(const PointwiseOp& op, NodeId x, const Shape& shape) {
@@ -77,6 +130,13 @@ class Decomposer {
 
   NodeId lower(const PreluOp& op, NodeId x, const Shape& shape) {
     return g_.apply("leaky_relu", {x, along(op.weight, {1}, shape.size())});
+  }
+
+  NodeId lower(const GluOp& op, NodeId x, const Shape& shape) {
+    Shape offsets(shape.size());
+    const NodeId values = g_.crop(x, offsets, shape);
+    offsets[op.axis] = shape[op.axis];
+    return g_.apply("mul", {values, g_.apply("sigmoid", {g_.crop(x, offsets, shape)})});
   }
 
   NodeId lower(const PoolOp& op, NodeId x, const Shape& shape) {
@@ -127,11 +187,9 @@ class Decomposer {
   /// From one value for each block of channels to one for each channel.
   NodeId repeat_channels(NodeId x, int64_t times) {
     if (times == 1) return x;
-    Shape shape = g_[x].shape;
-    shape[1] = shape[1] * times;
-    IndexMap map = IndexMap::identity(shape);
-    map.coordinates[1] = floor_div(map.coordinates[1], times);
-    return g_.add({Reindex{map}, {x}, shape});
+    Ints repeats(g_[x].rank(), 1);
+    repeats[1] = times;
+    return g_.repeat(x, repeats);
   }
 
   NodeId lower(const NormOp& op, NodeId x, const Shape& shape) {
@@ -140,6 +198,11 @@ class Decomposer {
     if (op.running_mean && op.running_var) {
       centred = g_.apply("sub", {x, along(*op.running_mean, {1}, shape.size())});
       variance = along(*op.running_var, {1}, shape.size());
+    } else if (!op.subtracts_mean) {
+      // Squares that are stored could leave float16's narrow range.
+      const NodeId wide = g_[x].dtype == DType::Float16 ? g_.copy(x, DType::Float32) : x;
+      centred = x;
+      variance = mean(g_.apply("mul", {wide, wide}), op.axes);
     } else if (op.channel_block > 1 || row_length(x, op.axes).hint() > kLongRow) {
       const NodeId average = g_.reduce(x, {Reducer::Moments, op.axes, op.channel_block, 0});
       variance = g_.reduce(x, {Reducer::Moments, op.axes, op.channel_block, 1});
@@ -160,9 +223,27 @@ class Decomposer {
     map.fill = op.fill;
     for (int axis = 0; axis < std::ssize(shape); ++axis) {
       const Size& length = g_[x].shape[axis];
-      map.coordinates[axis] = map.coordinates[axis] + op.offsets[axis];
+      map.coordinates[axis] = map.coordinates[axis] * op.steps[axis] + op.offsets[axis];
       if (!op.only_crops && (op.offsets[axis] != 0 || shape[axis] != length)) map.extend(axis, length, op.boundary);
     }
+    return g_.add({Reindex{map}, {x}, shape});
+  }
+
+  NodeId lower(const RepeatOp& op, NodeId x, const Shape& /*shape*/) { return g_.repeat(x, op.repeats); }
+  NodeId lower(const ResizeOp& op, NodeId x, const Shape& shape) { return resize(g_, op, x, shape); }
+  NodeId lower(const ReshapeOp& /*op*/, NodeId x, const Shape& shape) { return g_.reshape(x, shape); }
+  NodeId lower(const PermuteOp& op, NodeId x, const Shape& /*shape*/) { return g_.permute(x, op.order); }
+
+  NodeId lower(const ShuffleOp& op, NodeId x, const Shape& shape) {
+    const int64_t r = op.factor;
+    IndexMap map = IndexMap::identity(shape);
+    const std::span<Size> last = std::span(map.coordinates).last(3);
+    const Size c = last[0];
+    const Size h = last[1];
+    const Size w = last[2];
+    last[0] = op.inverse ? floor_div(c, r * r) : (c * r + floor_mod(h, r)) * r + floor_mod(w, r);
+    last[1] = op.inverse ? h * r + floor_mod(floor_div(c, r), r) : floor_div(h, r);
+    last[2] = op.inverse ? w * r + floor_mod(c, r) : floor_div(w, r);
     return g_.add({Reindex{map}, {x}, shape});
   }
 

@@ -31,6 +31,11 @@ Origin origin_of(const Spec& spec, const Op& op) {
         str(" ", join(conv->kernel, "x"), setting("stride", conv->stride, 1), setting("dilation", conv->dilation, 1),
             setting("groups", {conv->groups}, 1), ", ", inputs, " -> ", outputs, " channels");
   }
+  if (const auto* linear = std::get_if<LinearOp>(&op.detail)) {
+    const Shape& weight = spec.values[linear->weight].shape;
+    origin.name += str("_", weight[1], "to", weight[0]);
+    origin.text += str(", ", weight[1], " -> ", weight[0], " features");
+  }
   if (const auto* pool = std::get_if<PoolOp>(&op.detail); pool != nullptr && !pool->kernel.empty())
     origin.text += str(" ", join(pool->kernel, "x"));
   if (const auto* softmax = std::get_if<SoftmaxOp>(&op.detail)) origin.text += over(softmax->axes);

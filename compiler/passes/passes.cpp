@@ -28,7 +28,10 @@ constexpr std::array kPasses{
     Pass{"join index maps", join_index_maps},
     Pass{"simplify", simplify},
     Pass{"fold biases", fold_bias},
+    Pass{"fold a pixel shuffle into the weights", fold_pixel_shuffle, false, true},
+    Pass{"move data later", move_data_later},
     Pass{"crop earlier", crop_earlier, false, true},
+    Pass{"fold upsampling into the weights", fold_upsampling, true, true},
     Pass{"fold per-channel scales into the weights", fold_scale, true},
     Pass{"average before an affine op", average_before_affine, true},
     Pass{"fold an average pool into the weights", fold_average_pool, true, true},
@@ -57,10 +60,12 @@ std::vector<bool> owned_operands(const Node& node, const std::vector<int>& reads
 /// Much cheaper than a rebuild. It may leave dead nodes behind.
 bool applies(Graph& graph, Rule rule) {
   const std::vector<int> reads = count_reads(graph);
+  std::map<NodeId, int> earlier_reads;
   for (NodeId id = 0; id < std::ssize(reads); ++id) {
     if (reads[id] == 0) continue;
     const Node node = graph[id];
-    if (rule({graph, node, owned_operands(node, reads)})) return true;
+    if (rule({graph, node, owned_operands(node, reads), earlier_reads})) return true;
+    earlier_reads[id] = reads[id];
   }
   return false;
 }
@@ -70,24 +75,28 @@ void rewrite(Graph& graph, Rule rule) {
   const std::vector<int> reads = count_reads(graph);
   Graph result;
   std::vector<NodeId> renamed(graph.size());
+  std::map<NodeId, int> earlier_reads;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (reads[id] == 0) continue;
     Node node = graph[id];
     for (NodeId& operand : node.operands) operand = renamed[operand];
     result.origin = node.origin;
-    const Replacement replacement = rule({result, node, owned_operands(graph[id], reads)});
+    const Replacement replacement = rule({result, node, owned_operands(graph[id], reads), earlier_reads});
     renamed[id] = replacement ? *replacement : result.add(node);
+    earlier_reads[renamed[id]] += reads[id];
   }
   result.origin = nullptr;
   for (const NodeId output : graph.outputs) result.outputs.push_back(renamed[output]);
   graph = std::move(result);
 }
 
-void separate_outputs(Graph& graph, DType dtype) {
-  // The last copy of each node, since copies of one node would be one node.
-  std::map<NodeId, NodeId> taken;
-  for (NodeId& output : graph.outputs) {
-    const auto [last, is_new] = taken.try_emplace(output, output);
+void separate_outputs(Graph& graph, const ir::Spec& spec) {
+  // The last copy of each node in each dtype, since equal copies of one node would be one node.
+  std::map<std::pair<NodeId, DType>, NodeId> taken;
+  for (size_t i = 0; i < graph.outputs.size(); ++i) {
+    NodeId& output = graph.outputs[i];
+    const DType dtype = spec.outputs[i].dtype.value_or(spec.dtype);
+    const auto [last, is_new] = taken.try_emplace({output, dtype}, output);
     const Node& node = graph[output];
     if (!is_new || node.operands.empty() || node.known_at_bind || node.dtype != dtype)
       last->second = graph.copy(last->second, dtype);
@@ -118,7 +127,7 @@ OptimisedGraph optimise(const ir::Spec& spec, const PassOptions& options) {
     }
   }
   drop_dead_nodes(graph);
-  separate_outputs(graph, spec.dtype);
+  separate_outputs(graph, spec);
   ir::verify(graph);
   return result;
 }

@@ -15,6 +15,8 @@ struct Match {
   const ir::Node& node;
   /// For each operand, whether this node is its only reader.
   std::vector<bool> owns;
+  /// How often each node of `graph` is read. Those that a rule has added may be missing.
+  const std::map<ir::NodeId, int>& reads;
 
   /// A copy, since adding to the graph moves its nodes.
   [[nodiscard]] ir::Node operand(int index) const { return graph[node.operands[index]]; }
@@ -28,10 +30,17 @@ Replacement fold_constants(const Match& match);
 Replacement join_index_maps(const Match& match);
 Replacement simplify(const Match& match);
 
+// movement.cpp
+Replacement move_data_later(const Match& match);
+
 // conv_folding.cpp
 Replacement fold_bias(const Match& match);
 Replacement fold_scale(const Match& match);
 Replacement fold_average_pool(const Match& match);
+
+// upsampling.cpp
+Replacement fold_upsampling(const Match& match);
+Replacement fold_pixel_shuffle(const Match& match);
 
 // linear_motion.cpp
 Replacement average_before_affine(const Match& match);

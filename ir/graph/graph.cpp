@@ -43,7 +43,8 @@ DType Graph::dtype_of(const Node& node) const {
   DType dtype = DType::Float32;
   int64_t largest = -1;
   for (const NodeId id : node.operands) {
-    if (nodes_[id].known_at_bind) continue;
+    const NodeId source = nodes_[id].as<Reindex>() != nullptr ? nodes_[id].operands[0] : id;
+    if (nodes_[source].known_at_bind) continue;
     const int64_t size = node.as<Concat>() != nullptr ? 0 : product(hints(nodes_[id].shape));
     if (size > largest) dtype = nodes_[id].dtype;
     if (size == largest && dtype != nodes_[id].dtype) dtype = DType::Float32;
@@ -61,8 +62,10 @@ NodeId Graph::add(Node node) {
     node.known_at_bind = argument->is_weight;
   } else {
     // A `copy` makes an output, which each run must write.
-    const bool folds = node.as<Constant>() != nullptr || node.as<Reindex>() != nullptr ||
-                       (node.as<Pointwise>() != nullptr && !node.is("copy"));
+    const bool only_picks =
+        node.as<Reindex>() != nullptr && product(hints(node.shape)) <= product(hints(nodes_[node.operands[0]].shape));
+    const bool folds =
+        node.as<Constant>() != nullptr || only_picks || (node.as<Pointwise>() != nullptr && !node.is("copy"));
     std::vector<Size> dims;
     node.for_each_size([&](const Size& size) { size.list_dims(dims); });
     node.known_at_bind = folds && dims.empty() &&
@@ -116,11 +119,28 @@ NodeId Graph::crop(NodeId input, const Shape& offsets, const Shape& shape) {
 
 NodeId Graph::reshape(NodeId input, const Shape& shape) {
   if (nodes_[input].shape == shape || constant_value(input)) return input;
-  Shape moving = IndexMap::identity(shape).coordinates;
-  std::erase(moving, 0);
+  return add({Reindex{IndexMap::reshape(nodes_[input].shape, shape)}, {input}, shape});
+}
+
+NodeId Graph::permute(NodeId input, const std::vector<int>& order) {
+  if (llvm::is_sorted(order)) return input;
+  Shape shape;
+  IndexMap map{Shape(order.size())};
+  for (const int source : order) {
+    map.coordinates[source] = Size::coordinate(static_cast<int>(shape.size()), nodes_[input].shape[source]);
+    shape.push_back(nodes_[input].shape[source]);
+  }
+  return add({Reindex{map}, {input}, shape});
+}
+
+NodeId Graph::repeat(NodeId input, const Ints& repeats) {
+  if (product(repeats) == 1) return input;
+  Shape shape = nodes_[input].shape;
   IndexMap map;
-  size_t next = 0;
-  for (const Size& size : nodes_[input].shape) map.coordinates.push_back(size == 1 ? 0 : moving.at(next++));
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    shape[axis] = shape[axis] * repeats[axis];
+    map.coordinates.push_back(floor_div(Size::coordinate(axis, shape[axis]), repeats[axis]));
+  }
   return add({Reindex{map}, {input}, shape});
 }
 

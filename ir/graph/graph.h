@@ -23,7 +23,7 @@ struct Constant {
   float value;
 };
 
-/// A size that depends on dims, as a scalar.
+/// A whole number that depends on dims, or on the coordinates of the node's elements.
 struct Extent {
   Size size;
 };
@@ -103,7 +103,7 @@ struct Node {
   /// What it is rounded to if it is stored; within a kernel all values are float32. An argument, a convolution and a
   /// `copy` say it themselves. Graph::add works it out for the rest.
   DType dtype = DType::Float32;
-  /// It follows from the weights alone.
+  /// It follows from the weights alone, and is worth keeping: a Reindex that enlarges them is read at each run.
   bool known_at_bind = false;
   std::shared_ptr<const Origin> origin = {};
   /// The first few other ops that passes have folded into it.
@@ -139,8 +139,12 @@ class Graph {
   NodeId reduce(NodeId input, const Reduce& reduce);
   /// The box of `shape` that starts at `offsets`.
   NodeId crop(NodeId input, const Shape& offsets, const Shape& shape);
-  /// Gives `input` the shape `shape`, which differs from its own only in axes of size 1.
+  /// The same elements in the same order.
   NodeId reshape(NodeId input, const Shape& shape);
+  /// Axis i of the result is axis `order[i]` of `input`.
+  NodeId permute(NodeId input, const std::vector<int>& order);
+  /// Repeats each element along each axis.
+  NodeId repeat(NodeId input, const Ints& repeats);
 
  private:
   [[nodiscard]] DType dtype_of(const Node& node) const;

@@ -15,6 +15,14 @@ Size flat_index(const Shape& coordinates, const Shape& shape) {
   return index;
 }
 
+std::vector<size_t> long_axes(const Shape& shape) {
+  std::vector<size_t> axes;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] != 1) axes.push_back(axis);
+  }
+  return axes;
+}
+
 }  // namespace
 
 IndexMap IndexMap::identity(const Shape& shape) {
@@ -23,8 +31,42 @@ IndexMap IndexMap::identity(const Shape& shape) {
   return map;
 }
 
+// Axes are taken in the shortest runs that have equally many elements on both sides, which keeps formulas short.
+IndexMap IndexMap::reshape(const Shape& operand, const Shape& result) {
+  const std::vector<size_t> sources = long_axes(operand);
+  const std::vector<size_t> targets = long_axes(result);
+  IndexMap map{Shape(operand.size())};
+  for (size_t source = 0, target = 0; source < sources.size();) {
+    const size_t first = source;
+    Size read = operand[sources[source++]];
+    Size written = 1;
+    Size index = 0;
+    while (read != written && (source < sources.size() || target < targets.size())) {
+      if (target == targets.size() || (source < sources.size() && read.hint() < written.hint())) {
+        read = read * operand[sources[source++]];
+        continue;
+      }
+      const size_t axis = targets[target++];
+      written = written * result[axis];
+      index = index * result[axis] + Size::coordinate(static_cast<int>(axis), result[axis]);
+    }
+    for (size_t i = source - 1; i > first; --i) {
+      const Size outer = quotient(index, operand[sources[i]]);
+      map.coordinates[sources[i]] = index - outer * operand[sources[i]];
+      index = outer;
+    }
+    map.coordinates[sources[first]] = index;
+  }
+  return map;
+}
+
 void IndexMap::extend(int axis, const Size& length, Boundary boundary) {
   const Size wanted = coordinates[axis];
+  if (boundary == Boundary::Circular) {
+    const auto is_positive = [](const Size& size) { return min(max(size, 0), 1); };
+    coordinates[axis] = wanted + (is_positive(0 - wanted) - is_positive(wanted + 1 - length)) * length;
+    return;
+  }
   if (boundary == Boundary::Constant) require(wanted, length);
   coordinates[axis] = boundary == Boundary::Reflect ? min(max(wanted, 0 - wanted), (length - 1) * 2 - wanted)
                                                     : min(max(wanted, 0), length - 1);

@@ -20,6 +20,8 @@ struct IndexMap {
   float fill = 0;
 
   static IndexMap identity(const Shape& shape);
+  /// The shapes have equally many elements.
+  static IndexMap reshape(const Shape& operand, const Shape& result);
 
   /// Lets the coordinate of `axis` stray beyond the operand's `length`, where `boundary` says what is read.
   void extend(int axis, const Size& length, Boundary boundary);

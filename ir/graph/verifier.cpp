@@ -16,7 +16,9 @@ struct Check {
 
   bool operator()(const Argument& /*argument*/) const { return has_operands(0); }
   bool operator()(const Constant& /*constant*/) const { return has_operands(0) && node.shape.empty(); }
-  bool operator()(const Extent& /*extent*/) const { return has_operands(0) && node.shape.empty(); }
+  bool operator()(const Extent& extent) const {
+    return has_operands(0) && (!node.shape.empty() || !extent.size.has_coordinates());
+  }
 
   bool operator()(const Pointwise& pointwise) const {
     const Ints shape = hints(node.shape);

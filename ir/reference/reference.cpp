@@ -19,14 +19,15 @@ class Interpreter {
       if (role == Value::Result) continue;
       const Tensor& given = require_tensor(tensors, spec.info(id, dims_));
       values_[id] = samples != nullptr && role == Value::Input ? take_samples(given, *samples) : given;
-      if (role == Value::Input) convert(values_[id], spec.dtype);
+      if (role == Value::Input) convert(values_[id], spec.values[id].dtype.value_or(spec.dtype));
     }
     // Only what goes into the multiplies is rounded.
+    const auto round = [&](ValueId weight) {
+      for (float& value : values_[weight].values) value = round_weight(spec.values[weight].name, spec.dtype, value);
+    };
     for (const Op& op : spec.ops) {
-      const auto* conv = std::get_if<ConvOp>(&op.detail);
-      if (conv == nullptr) continue;
-      for (float& value : values_[conv->weight].values)
-        value = round_weight(spec.values[conv->weight].name, spec.dtype, value);
+      if (const auto* conv = std::get_if<ConvOp>(&op.detail)) round(conv->weight);
+      if (const auto* linear = std::get_if<LinearOp>(&op.detail)) round(linear->weight);
     }
   }
 
@@ -47,7 +48,7 @@ class Interpreter {
     }
     Tensors outputs;
     for (const Output& output : spec_.outputs) {
-      convert(outputs[output.name] = std::move(values_[output.value]), spec_.dtype);
+      convert(outputs[output.name] = std::move(values_[output.value]), output.dtype.value_or(spec_.dtype));
     }
     return outputs;
   }
@@ -68,6 +69,10 @@ class Interpreter {
     return reference::convolve(op, x, values_[op.weight], op.bias ? &values_[*op.bias] : nullptr, shape);
   }
 
+  [[nodiscard]] Tensor compute(const LinearOp& op, const Tensor& x, const Ints& shape) const {
+    return reference::linear(op.axis, x, values_[op.weight], op.bias ? &values_[*op.bias] : nullptr, shape);
+  }
+
   [[nodiscard]] Tensor compute(const PointwiseOp& op, const Tensor& x, const Ints& shape) const {
     std::array<Tensor, 2> numbers;
     std::vector<const Tensor*> operands{&x};
@@ -81,6 +86,10 @@ class Interpreter {
 
   [[nodiscard]] Tensor compute(const PreluOp& op, const Tensor& x, const Ints& /*shape*/) const {
     return binary("leaky_relu", x, along(op.weight, {1}, x));
+  }
+
+  static Tensor compute(const GluOp& op, const Tensor& x, const Ints& shape) {
+    return reference::glu(op.axis, x, shape);
   }
 
   static Tensor compute(const PoolOp& op, const Tensor& x, const Ints& shape) { return reference::pool(op, x, shape); }
@@ -111,6 +120,24 @@ class Interpreter {
     return reference::shift(op, evaluate(op.offsets, dims_), x, shape);
   }
 
+  static Tensor compute(const RepeatOp& op, const Tensor& x, const Ints& shape) {
+    return reference::repeat(op, x, shape);
+  }
+
+  static Tensor compute(const ResizeOp& op, const Tensor& x, const Ints& shape) {
+    return reference::resize(op, x, shape);
+  }
+
+  static Tensor compute(const ShuffleOp& op, const Tensor& x, const Ints& shape) {
+    return reference::shuffle(op, x, shape);
+  }
+
+  static Tensor compute(const ReshapeOp& /*op*/, const Tensor& x, const Ints& shape) { return {shape, x.values}; }
+
+  static Tensor compute(const PermuteOp& op, const Tensor& x, const Ints& /*shape*/) {
+    return reference::permute(op.order, x);
+  }
+
   [[nodiscard]] Tensor compute(const CatOp& op, const Tensor& /*x*/, const Ints& shape) const {
     std::vector<const Tensor*> pieces;
     for (const ValueId id : op.inputs) pieces.push_back(&values_[id]);
@@ -130,6 +157,8 @@ bool crosses_samples(const Op& op) {
   if (const auto* norm = std::get_if<NormOp>(&op.detail)) return !norm->running_mean && has_batch(norm->axes);
   if (const auto* shift = std::get_if<ShiftOp>(&op.detail)) return shift->offsets.empty() || shift->offsets[0] != 0;
   if (const auto* cat = std::get_if<CatOp>(&op.detail)) return cat->axis == 0;
+  if (const auto* linear = std::get_if<LinearOp>(&op.detail)) return linear->axis == 0;
+  if (const auto* permute = std::get_if<PermuteOp>(&op.detail)) return permute->order.empty() || permute->order[0] != 0;
   return false;
 }
 
@@ -190,7 +219,7 @@ Tensors random_tensors(const Spec& spec, Value::Role role, std::span<const int64
         tensor.values[i] = value.low + (value.high - value.low) * unit;
       }
     });
-    convert(tensor, spec.dtype);
+    convert(tensor, value.dtype.value_or(spec.dtype));
   }
   return tensors;
 }

@@ -96,7 +96,7 @@ Tensor standardise(const NormOp& norm, const Tensor& x) {
   }
   Tensor result = zeros(x.shape);
   for_each_row(x, shape, axes, &result, [&](int64_t, Row& row) {
-    const double mean = mean_of(row);
+    const double mean = norm.subtracts_mean ? mean_of(row) : 0;
     double squares = 0;
     for (const double value : row) squares += (value - mean) * (value - mean);
     const double deviation = std::sqrt(squares / static_cast<double>(row.size()) + norm.eps);

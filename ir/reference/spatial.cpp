@@ -24,8 +24,9 @@ std::vector<Tap> taps_of(const ConvOp& conv, const Ints& place, const Ints& inpu
     for (int64_t k = 0; k < conv.kernel[axis]; ++k) {
       const int64_t reach = k * conv.dilation[axis] - conv.padding[axis];
       if (conv.transposed && (place[axis] - reach) % stride != 0) continue;
-      const int64_t i = conv.transposed ? (place[axis] - reach) / stride : place[axis] * stride + reach;
-      if (i < 0 || i >= input_size[axis]) continue;
+      const int64_t wanted = conv.transposed ? (place[axis] - reach) / stride : place[axis] * stride + reach;
+      const int64_t i = fold_inside(conv.padding_mode, wanted, input_size[axis]);
+      if (i < 0) continue;
       for (const Tap& tap : taps)
         longer.push_back({tap.kernel * conv.kernel[axis] + k, tap.input * input_size[axis] + i});
     }
@@ -98,6 +99,18 @@ Tensor convolve(const ConvOp& conv, const Tensor& x, const Tensor& weight, const
     }
   });
   return result;
+}
+
+Tensor linear(int axis, const Tensor& x, const Tensor& weight, const Tensor* bias, const Ints& shape) {
+  const Ints strides = strides_of(x.shape);
+  const int64_t inputs = x.shape[axis];
+  return tabulate(shape, [&](const Ints& index) {
+    const int64_t out = index[axis];
+    const float* row = &x.values[offset_of(index, strides) - out * strides[axis]];
+    double sum = bias != nullptr ? bias->values[out] : 0;
+    for (int64_t in = 0; in < inputs; ++in) sum += double{row[in * strides[axis]]} * weight.values[out * inputs + in];
+    return sum;
+  });
 }
 
 Tensor pool(const PoolOp& pool, const Tensor& x, const Ints& shape) {

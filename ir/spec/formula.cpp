@@ -77,6 +77,12 @@ class Parser {
     return condition(result).size;
   }
 
+  Size whole_number() {
+    const Expression result = disjunction();
+    if (!token_.empty()) unexpected("an operator");
+    return number(result).size;
+  }
+
  private:
   [[noreturn]] void refuse(const std::string& cause) const { item_.fail(str("in ", quote(item_.text()), ": ", cause)); }
 
@@ -283,5 +289,6 @@ class Parser {
 }  // namespace
 
 Size read_condition(const Item& item, const Spec& spec) { return Parser(item, spec).whole_condition(); }
+Size read_formula(const Item& item, const Spec& spec) { return Parser(item, spec).whole_number(); }
 
 }  // namespace upfuse::ir

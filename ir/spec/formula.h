@@ -11,4 +11,7 @@ namespace upfuse::ir {
 /// It fits 64 bits for all dims at which the inputs of `spec` are within the limits.
 Size read_condition(const Item& item, const Spec& spec);
 
+/// A whole number, such as `(height - 2 * width) // 2`. It fits 64 bits likewise.
+Size read_formula(const Item& item, const Spec& spec);
+
 }  // namespace upfuse::ir

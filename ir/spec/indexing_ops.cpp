@@ -7,11 +7,17 @@
 namespace upfuse::ir {
 namespace {
 
-int64_t slice_bound(const std::optional<Item>& given, int64_t fallback) {
+Size slice_bound(const OpContext& op, std::string_view key, int64_t fallback) {
+  const std::optional<Item> given = op.arguments.find(key);
   if (!given) return fallback;
   // Exporters write "to the end" as the largest integer.
-  const double clipped = std::clamp<double>(given->number(), -kMaxAxis, kMaxAxis);
-  return std::abs(clipped) == kMaxAxis ? static_cast<int64_t>(clipped) : given->integer(-kMaxAxis, kMaxAxis);
+  const double number = given->as_number().value_or(0);
+  if (std::abs(number) >= kMaxAxis) return number < 0 ? -kMaxAxis : kMaxAxis;
+  Size bound = op.size(*given, -kMaxAxis);
+  const bool from_end = bound.hint() < 0;
+  op.scope.require(from_end ? -1 - bound : bound, *given,
+                   str("the ", key, " of slice ", quote(op.name), " must ", from_end ? "stay" : "not be", " negative"));
+  return bound;
 }
 
 }  // namespace
@@ -19,15 +25,26 @@ int64_t slice_bound(const std::optional<Item>& given, int64_t fallback) {
 ReadOp read_slice(const OpContext& op) {
   const int axis = op.axis(op.arguments.require("dim"));
   const Size& size = op.input[axis];
-  const int64_t start = slice_bound(op.arguments.find("start"), 0);
-  const int64_t end = slice_bound(op.arguments.find("end"), kMaxAxis);
+  const Size start = slice_bound(op, "start", 0);
+  const Size end = slice_bound(op, "end", kMaxAxis);
   // Clipping that matters only to an empty slice is left out, which keeps formulas of the dims short.
   ShiftOp slice{Shape(op.rank())};
-  slice.offsets[axis] = start == -kMaxAxis ? 0 : start < 0 ? size - min(-start, size) : start;
+  slice.offsets[axis] = start == -kMaxAxis ? 0 : start.hint() < 0 ? size - min(0 - start, size) : start;
+  if (const auto step = op.arguments.find("step")) slice.steps[axis] = step->integer(1, kMaxWindow);
+  const Size stop = end == kMaxAxis ? size : end.hint() < 0 ? size + end : min(end, size);
   Shape shape = op.input;
-  shape[axis] = (end == kMaxAxis ? size : end < 0 ? size + end : min(end, size)) - slice.offsets[axis];
+  shape[axis] = ceil_div(stop - slice.offsets[axis], slice.steps[axis]);
   op.require_not_empty(shape[axis], axis, op.arguments.find("end") ? "end" : "start");
   return {slice, shape};
+}
+
+ReadOp read_flip(const OpContext& op) {
+  ShiftOp flip{Shape(op.rank())};
+  for (const int axis : op.axes(op.arguments.require("dims"))) {
+    flip.offsets[axis] = op.input[axis] - 1;
+    flip.steps[axis] = -1;
+  }
+  return {flip, op.input};
 }
 
 ReadOp read_pad(const OpContext& op) {
@@ -38,7 +55,7 @@ ReadOp read_pad(const OpContext& op) {
   }
   ShiftOp pad{Shape(op.rank())};
   if (const auto mode = op.arguments.find("mode")) {
-    pad.boundary = static_cast<Boundary>(mode->choice({"constant", "reflect", "replicate"}));
+    pad.boundary = static_cast<Boundary>(mode->choice({"constant", "reflect", "replicate", "circular"}));
   }
   pad.fill = static_cast<float>(op.arguments.number("value", 0));
   if (pad.fill != 0 && pad.boundary != Boundary::Constant) {
@@ -47,14 +64,11 @@ ReadOp read_pad(const OpContext& op) {
   Shape shape = op.input;
   for (size_t i = 0; i < entries.size(); i += 2) {
     const int axis = op.rank() - 1 - static_cast<int>(i / 2);
-    const int64_t before = entries[i].integer(-kMaxAxis, kMaxAxis);
-    const int64_t after = entries[i + 1].integer(-kMaxAxis, kMaxAxis);
-    if (pad.boundary == Boundary::Reflect) {
-      op.scope.require(op.input[axis] - 1 - std::max(before, after), amounts,
-                       str("reflect padding must be smaller than axis ", axis, " of the input"));
-    }
-    pad.offsets[axis] = -before;
-    pad.only_crops &= before <= 0 && after <= 0;
+    const Size before = op.size(entries[i], -kMaxAxis);
+    const Size after = op.size(entries[i + 1], -kMaxAxis);
+    op.require_margins(pad.boundary, axis, before, after, amounts);
+    pad.offsets[axis] = 0 - before;
+    pad.only_crops &= max(before, after).range().high <= 0;
     shape[axis] = shape[axis] + (before + after);
     op.require_not_empty(shape[axis], axis, "pad");
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ir/spec/formula.h"
 #include "ir/spec/limits.h"
 #include "ir/text.h"
 
@@ -107,6 +108,24 @@ std::vector<int> OpContext::axes(const Item& item) const {
   return list;
 }
 
+Size OpContext::size(const Item& item, int64_t low) const {
+  if (!item.is_scalar() || item.as_number()) return item.integer(low, kMaxAxis);
+  Size size = read_formula(item, scope.spec());
+  const std::string complaint = str(quote(item.text()), " must lie between ", low, " and ", kMaxAxis);
+  for (const Size& slack : {size - low, kMaxAxis - size})
+    scope.require(slack, item, complaint, str(", not at ", size.hint()));
+  return size;
+}
+
+std::vector<Item> OpContext::spatial_entries(std::string_view key) const {
+  const Item item = arguments.require(key);
+  std::vector<Item> entries = item.one_or_more();
+  if (entries.size() == 1) entries.resize(rank() - 2, Item(entries[0]));
+  if (std::ssize(entries) != rank() - 2)
+    item.fail(str(key, " has ", entries.size(), " entries, but the input has ", rank() - 2, " spatial axes"));
+  return entries;
+}
+
 ValueId OpContext::add_weight(const std::string& suffix, const Ints& shape, float low, float high) const {
   return scope.define({str(name, ".", suffix), Value::Weight, Shape(shape.begin(), shape.end()), low, high},
                       arguments.place_of("name"));
@@ -118,9 +137,41 @@ void OpContext::require_not_empty(const Size& size, int axis, std::string_view k
                 str(": the input is ", bracketed(hints(input)), ", and the size would be ", size.hint()));
 }
 
+void OpContext::require_margins(Boundary boundary, int axis, const Size& before, const Size& after,
+                                const Item& place) const {
+  const Size spare = input[axis] - max(before, after);
+  if (boundary == Boundary::Reflect)
+    scope.require(spare - 1, place, str("reflect padding must be smaller than axis ", axis, " of the input"));
+  if (boundary != Boundary::Circular) return;
+  scope.require(min(before, after), place, "circular padding must not be negative");
+  scope.require(spare, place, str("circular padding must not be larger than axis ", axis, " of the input"));
+}
+
 void OpContext::require_equal(const Size& a, const Size& b, const Item& place, const std::string& complaint) const {
   scope.require(a - b, place, complaint);
   scope.require(b - a, place, complaint);
+}
+
+std::string unqualified(std::string_view given) {
+  llvm::StringRef word = given;
+  for (const char* module : {"torch.", "nn.", "functional.", "F."}) word.consume_front(module);
+  return normalised(word);
+}
+
+DType read_dtype(const Item& item) {
+  using enum DType;
+  const std::map<std::string, DType> names = {{"float32", Float32},   {"fp32", Float32}, {"float", Float32},
+                                              {"float16", Float16},   {"fp16", Float16}, {"half", Float16},
+                                              {"bfloat16", BFloat16}, {"bf16", BFloat16}};
+  const auto found = names.find(unqualified(item.text()));
+  return found != names.end() ? found->second : static_cast<DType>(item.choice({"float32", "float16", "bfloat16"}));
+}
+
+DType read_own_dtype(const Item& item, const Spec& spec) {
+  const DType dtype = read_dtype(item);
+  if (dtype != DType::Float32 && dtype != spec.dtype)
+    item.fail(str("a value is float32 or has the spec's dtype, ", name_of(spec.dtype), ", but not ", name_of(dtype)));
+  return dtype;
 }
 
 }  // namespace upfuse::ir

@@ -48,15 +48,28 @@ struct OpContext {
   [[nodiscard]] int axis(const Item& item) const;
   /// One or more distinct axes, sorted.
   [[nodiscard]] std::vector<int> axes(const Item& item) const;
+  /// A number or a formula of the dims, from `low` up to the length of the longest axis.
+  [[nodiscard]] Size size(const Item& item, int64_t low) const;
+  /// The entries of an argument that has one for each spatial axis, or one for all.
+  [[nodiscard]] std::vector<Item> spatial_entries(std::string_view key) const;
   [[nodiscard]] ValueId add_weight(const std::string& suffix, const Ints& shape, float low, float high) const;
   /// Blames `key` if the result's axis `axis` has no elements.
   void require_not_empty(const Size& size, int axis, std::string_view key) const;
+  /// Checks that `boundary` can give this much padding along `axis`.
+  void require_margins(Boundary boundary, int axis, const Size& before, const Size& after, const Item& place) const;
   void require_equal(const Size& a, const Size& b, const Item& place, const std::string& complaint) const;
 };
 
 struct ReadOp {
   Op::Detail detail;
   Shape shape;
+  std::optional<DType> dtype = {};
 };
+
+/// Normalised, and without PyTorch's modules in front, as in `nn.ReLU` and `torch.float16`.
+std::string unqualified(std::string_view given);
+DType read_dtype(const Item& item);
+/// For one value, which has the spec's dtype or float32.
+DType read_own_dtype(const Item& item, const Spec& spec);
 
 }  // namespace upfuse::ir

@@ -24,7 +24,12 @@ std::vector<OpInfo> make_table() {
       {"conv_transpose", read_conv, {out_channels, kernel_size, stride, padding, {"output_padding", "margins"},
                                      dilation, groups, bias, in_channels}, false, true},
       {"conv", read_conv, {out_channels, kernel_size, stride, {"padding", "conv_padding"}, dilation, groups, bias,
-                           in_channels}, false, true},
+                           in_channels, {"padding_mode", "padding_mode"}}, false, true},
+      {"linear", read_linear, {{"out_features", "count", true}, bias, {"dim", "integer"}, {"math", "math"},
+                               {"in_features", "count"}}, true},
+      {"where", read_where, {{"condition", "operand", true}, {"other", "operand", true}}},
+      {"to", read_to, {{"dtype", "dtype", true}}, true},
+      {"glu", read_glu, {{"dim", "integer"}}, true},
       {"prelu", read_prelu, {{"num_parameters", "count"}}},
       {"avg_pool", read_pool, {kernel_size, stride, padding, ceil_mode, {"count_include_pad", "flag"}}, true, true},
       {"max_pool", read_pool, {kernel_size, stride, padding, dilation, ceil_mode}, true, true},
@@ -40,9 +45,18 @@ std::vector<OpInfo> make_table() {
       {"group_norm", read_group_norm, {{"num_groups", "count", true}, eps, affine}, true, true},
       {"instance_norm", read_instance_norm, {eps, affine}, false, true},
       {"layer_norm", read_layer_norm, {dim, eps, affine}, true, true},
-      {"slice", read_slice, {{"dim", "integer", true}, {"start", "integer"}, {"end", "integer"}}},
-      {"pad", read_pad, {{"pad", "integers", true}, {"mode", "boundary"}, {"value", "number"}}, true},
+      {"rms_norm", read_rms_norm, {dim, eps, affine}, true},
+      {"slice", read_slice, {{"dim", "integer", true}, {"start", "bound"}, {"end", "bound"}, {"step", "count"}}},
+      {"flip", read_flip, {{"dims", "axes", true}}, true},
+      {"pad", read_pad, {{"pad", "sizes", true}, {"mode", "boundary"}, {"value", "number"}}, true},
       {"cat", read_cat, {{"inputs", "names", true}, {"dim", "integer"}}},
+      {"reshape", read_reshape, {{"shape", "shape", true}}, true},
+      {"permute", read_permute, {{"dims", "integers", true}}, true},
+      {"pixel_shuffle", read_pixel_shuffle, {{"upscale_factor", "count", true}}, true},
+      {"pixel_unshuffle", read_pixel_shuffle, {{"downscale_factor", "count", true}}, true},
+      {"repeat_interleave", read_repeat_interleave, {{"repeats", "count", true}, {"dim", "integer", true}}},
+      {"interpolate", read_interpolate, {{"scale_factor", "factors"}, {"size", "spatial_sizes"},
+                                         {"mode", "interpolation"}, {"align_corners", "flag"}}},
   };
   // clang-format on
   for (const Function& function : functions()) {
@@ -62,7 +76,7 @@ std::span<const Key> top_level_keys() {
   static const std::vector<Key> keys = {
       {"version", "version"}, {"name", "name"},     {"dtype", "dtype"},         {"math", "math"},
       {"layout", "layout"},   {"dims", "dims"},     {"inputs", "inputs", true}, {"conditions", "conditions"},
-      {"params", "params"},   {"ops", "ops", true}, {"outputs", "outputs"}};
+      {"params", "params"},   {"ops", "ops", true}, {"outputs", "outputs"},     {"dtypes", "dtypes"}};
   return keys;
 }
 

@@ -5,10 +5,10 @@
 namespace upfuse::ir {
 namespace {
 
-Shape broadcast(const OpContext& op, const Shape& other, const Item& place) {
-  const bool longer = other.size() > op.input.size();
-  Shape shape = longer ? other : op.input;
-  const Shape& shorter = longer ? op.input : other;
+Shape broadcast(const OpContext& op, const Shape& input, const Shape& other, const Item& place) {
+  const bool longer = other.size() > input.size();
+  Shape shape = longer ? other : input;
+  const Shape& shorter = longer ? input : other;
   const std::string complaint =
       str(op.kind, " ", quote(op.name), " cannot broadcast ", quote(place.text()), " with its input");
   for (size_t i = 0; i < shorter.size(); ++i) {
@@ -16,11 +16,31 @@ Shape broadcast(const OpContext& op, const Shape& other, const Item& place) {
     if (size == 1) size = shorter[i];
     if (shorter[i] == 1) continue;
     if (size.hint() != shorter[i].hint()) {
-      place.fail(str(complaint, ": ", bracketed(hints(other)), " and ", bracketed(hints(op.input))));
+      place.fail(str(complaint, ": ", bracketed(hints(other)), " and ", bracketed(hints(input))));
     }
     op.require_equal(size, shorter[i], place, complaint);
   }
   return shape;
+}
+
+/// An op whose further operands are numbers or values, under these keys.
+ReadOp read_operands(const OpContext& op, std::initializer_list<std::string_view> keys) {
+  PointwiseOp pointwise{&function_named(op.kind), {}};
+  Shape shape = op.input;
+  for (const std::string_view key : keys) {
+    const Item other = op.arguments.require(key);
+    // `add: 1` is the number, although a result may be named 1; `add: inf` is a value of that name, if there is one.
+    const bool spelt_as_number = !other.is_scalar() || other.text().find_first_of("+-.0123456789") == 0;
+    const bool named = other.is_scalar() && op.scope.has(other.text());
+    if (other.as_number() ? spelt_as_number || !named : spelt_as_number && !named) {
+      pointwise.others.emplace_back(static_cast<float>(other.number()));
+      continue;
+    }
+    const ValueId id = op.scope.lookup(other);
+    pointwise.others.emplace_back(id);
+    shape = broadcast(op, shape, op.scope.spec().values[id].shape, other);
+  }
+  return {pointwise, shape};
 }
 
 }  // namespace
@@ -43,17 +63,12 @@ ReadOp read_unary(const OpContext& op) {
   return {pointwise, op.input};
 }
 
-ReadOp read_binary(const OpContext& op) {
-  const Function* function = &function_named(op.kind);
-  const Item other = op.arguments.require("other");
-  // `add: 1` is the number, although a result may be named 1; `add: inf` is a value of that name, if there is one.
-  const bool spelt_as_number = !other.is_scalar() || other.text().find_first_of("+-.0123456789") == 0;
-  const bool named = other.is_scalar() && op.scope.has(other.text());
-  if (other.as_number() ? spelt_as_number || !named : spelt_as_number && !named) {
-    return {PointwiseOp{function, {static_cast<float>(other.number())}}, op.input};
-  }
-  const ValueId id = op.scope.lookup(other);
-  return {PointwiseOp{function, {id}}, broadcast(op, op.scope.spec().values[id].shape, other)};
+ReadOp read_binary(const OpContext& op) { return read_operands(op, {"other"}); }
+ReadOp read_where(const OpContext& op) { return read_operands(op, {"condition", "other"}); }
+
+ReadOp read_to(const OpContext& op) {
+  return {PointwiseOp{&function_named("copy"), {}}, op.input,
+          read_own_dtype(op.arguments.require("dtype"), op.scope.spec())};
 }
 
 ReadOp read_prelu(const OpContext& op) {
@@ -64,6 +79,16 @@ ReadOp read_prelu(const OpContext& op) {
     if (count != channels) given->fail(str("num_parameters must be 1 or the input's channels (", channels, ")"));
   }
   return {PreluOp{op.add_weight("weight", {count}, 0.05F, 0.5F)}, op.input};
+}
+
+ReadOp read_glu(const OpContext& op) {
+  op.require_rank(1, kMaxRank);
+  const int axis = op.arguments.find("dim") ? op.axis(op.arguments.require("dim")) : op.rank() - 1;
+  op.scope.require(0 - floor_mod(op.input[axis], 2), op.arguments.place_of("dim"),
+                   str("glu ", quote(op.name), " needs an even size along axis ", axis));
+  Shape shape = op.input;
+  shape[axis] = floor_div(shape[axis], 2);
+  return {GluOp{axis}, shape};
 }
 
 }  // namespace upfuse::ir

@@ -18,23 +18,9 @@ std::vector<std::string> names_of(std::span<const Key> keys) {
   return names;
 }
 
-/// Normalised, and without PyTorch's modules in front, as in `nn.ReLU` and `torch.float16`.
-std::string unqualified(llvm::StringRef word) {
-  for (const char* module : {"torch.", "nn.", "functional.", "F."}) word.consume_front(module);
-  return normalised(word);
-}
-
 void read_settings(const Fields& top, Spec& spec) {
   if (const auto name = top.find("name")) spec.name = name->text();
-  if (const auto dtype = top.find("dtype")) {
-    using enum DType;
-    const std::map<std::string, DType> names = {{"float32", Float32},   {"fp32", Float32}, {"float", Float32},
-                                                {"float16", Float16},   {"fp16", Float16}, {"half", Float16},
-                                                {"bfloat16", BFloat16}, {"bf16", BFloat16}};
-    const auto found = names.find(unqualified(dtype->text()));
-    spec.dtype =
-        found != names.end() ? found->second : static_cast<DType>(dtype->choice({"float32", "float16", "bfloat16"}));
-  }
+  if (const auto dtype = top.find("dtype")) spec.dtype = read_dtype(*dtype);
   if (const auto math = top.find("math")) spec.math = static_cast<Math>(math->choice({"tf32", "ieee"}));
   if (const auto layout = top.find("layout")) {
     spec.layout = static_cast<Layout>(layout->choice({"contiguous", "channels_last"}));
@@ -164,6 +150,7 @@ void read_op(const Item& item, Scope& scope) {
   }
   ReadOp read = op.info->read(context);
   const ValueId result = scope.define({name, Value::Result, std::move(read.shape)}, arguments.place_of("name"));
+  spec.values[result].dtype = read.dtype;
   spec.ops.push_back({op.info->name, input, result, std::move(read.detail)});
 }
 
@@ -175,6 +162,21 @@ void read_outputs(const Item& outputs, Scope& scope) {
     spec.outputs.push_back({name.text(), scope.lookup(name)});
   }
   if (spec.outputs.empty()) outputs.fail("outputs must name at least one value");
+}
+
+void read_dtypes(const Item& dtypes, Spec& spec) {
+  for (const Entry& entry : dtypes.entries()) {
+    const DType dtype = read_own_dtype(entry.value, spec);
+    bool is_known = false;
+    const auto offer = [&](auto& tensor) {
+      if (tensor.name != entry.name) return;
+      tensor.dtype = dtype;
+      is_known = true;
+    };
+    for (const ValueId id : spec.with_role(Value::Input)) offer(spec.values[id]);
+    for (Output& output : spec.outputs) offer(output);
+    if (!is_known) entry.key.fail("no input or output is named " + quote(entry.name));
+  }
 }
 
 }  // namespace
@@ -211,6 +213,7 @@ Spec read_spec(std::string text, const std::string& origin) {
   } else {
     spec.outputs.push_back({"output", spec.ops.back().result});
   }
+  if (const auto dtypes = top.find("dtypes")) read_dtypes(*dtypes, spec);
   return spec;
 }
 

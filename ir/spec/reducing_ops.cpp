@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <limits>
 #include <numeric>
 
 #include "ir/spec/limits.h"
@@ -15,15 +16,23 @@ std::vector<int> axes_from(int first, int rank) {
 }
 
 ReadOp finish_norm(const OpContext& op, NormOp norm, bool affine_by_default) {
-  norm.eps = static_cast<float>(op.arguments.number("eps", 1e-5));
+  const double usual_eps = norm.subtracts_mean ? 1e-5 : std::numeric_limits<float>::epsilon();
+  norm.eps = static_cast<float>(op.arguments.number("eps", usual_eps));
   if (!(norm.eps >= 0)) op.arguments.place_of("eps").fail("eps must not be negative");
   if (op.arguments.flag("affine", affine_by_default)) {
     Ints shape;
     for (const int axis : norm.weight_axes) shape.push_back(op.fixed_size(axis));
     norm.weight = op.add_weight("weight", shape, 0.5F, 1.5F);
-    norm.bias = op.add_weight("bias", shape, -0.5F, 0.5F);
+    if (norm.subtracts_mean) norm.bias = op.add_weight("bias", shape, -0.5F, 0.5F);
   }
   return {norm, op.input};
+}
+
+NormOp norm_along_dim(const OpContext& op) {
+  op.require_rank(1, kMaxRank);
+  const std::optional<Item> dim = op.arguments.find("dim");
+  const std::vector<int> axes = dim ? op.axes(*dim) : std::vector{op.rank() - 1};
+  return {axes, 1, axes};
 }
 
 }  // namespace
@@ -74,11 +83,12 @@ ReadOp read_instance_norm(const OpContext& op) {
   return finish_norm(op, {axes_from(2, op.rank())}, false);
 }
 
-ReadOp read_layer_norm(const OpContext& op) {
-  op.require_rank(1, kMaxRank);
-  const std::optional<Item> dim = op.arguments.find("dim");
-  const std::vector<int> axes = dim ? op.axes(*dim) : std::vector{op.rank() - 1};
-  return finish_norm(op, {axes, 1, axes}, true);
+ReadOp read_layer_norm(const OpContext& op) { return finish_norm(op, norm_along_dim(op), true); }
+
+ReadOp read_rms_norm(const OpContext& op) {
+  NormOp norm = norm_along_dim(op);
+  norm.subtracts_mean = false;
+  return finish_norm(op, norm, true);
 }
 
 }  // namespace upfuse::ir

@@ -39,11 +39,19 @@ Shape forward_sizes(const OpContext& op, ConvOp& conv) {
   const bool by_word = padding && padding->is_scalar() && !padding->as_number();
   const bool same = by_word && padding->choice({"valid", "same"}) == 1;
   conv.padding = by_word ? op.for_all_axes(0) : op.per_axis("padding", 0, op.for_all_axes(0));
+  if (const auto mode = op.arguments.find("padding_mode"))
+    conv.padding_mode = static_cast<Boundary>(mode->choice({"zeros", "reflect", "replicate", "circular"}));
   Shape sizes;
   for (int i = 0; i < op.rank() - 2; ++i) {
     const int64_t span = span_of(conv.kernel[i], conv.dilation[i]);
     if (same && conv.stride[i] != 1) padding->fail("padding 'same' needs stride 1");
     if (same) conv.padding[i] = (span - 1) / 2;
+    const int64_t after = same ? span / 2 : conv.padding[i];
+    op.require_margins(conv.padding_mode, i + 2, conv.padding[i], after, op.arguments.place_of("padding"));
+    if (conv.padding_mode != Boundary::Constant) {
+      op.scope.require(kMaxAxis - op.input[i + 2] - (conv.padding[i] + after), op.arguments.place_of("padding"),
+                       str("the padded input of conv ", quote(op.name), " is longer than ", kMaxAxis));
+    }
     sizes.push_back(same ? op.input[i + 2]
                          : floor_div(op.input[i + 2] + (2 * conv.padding[i] - span), conv.stride[i]) + 1);
     op.require_not_empty(sizes.back(), i + 2, "kernel_size");
@@ -93,6 +101,25 @@ ReadOp read_conv(const OpContext& op) {
   return {conv, shape};
 }
 
+ReadOp read_linear(const OpContext& op) {
+  op.require_rank(1, 5);
+  const Fields& arguments = op.arguments;
+  const int axis = arguments.find("dim") ? op.axis(arguments.require("dim")) : op.rank() - 1;
+  const int64_t inputs = op.fixed_size(axis);
+  const int64_t outputs = arguments.require("out_features").integer(1, kMaxAxis);
+  if (const auto given = arguments.find("in_features"); given && given->integer(1, kMaxAxis) != inputs) {
+    given->fail(str("in_features is ", given->text(), ", but the input has ", inputs));
+  }
+  const std::optional<Item> math = arguments.find("math");
+  const float bound = weight_bound({}, inputs);
+  LinearOp linear{axis, math ? static_cast<Math>(math->choice({"tf32", "ieee"})) : op.scope.spec().math,
+                  op.add_weight("weight", {outputs, inputs}, -bound, bound)};
+  if (arguments.flag("bias", true)) linear.bias = op.add_weight("bias", {outputs}, -0.5F, 0.5F);
+  Shape shape = op.input;
+  shape[axis] = outputs;
+  return {linear, shape};
+}
+
 ReadOp read_pool(const OpContext& op) {
   op.require_rank(3, 5);
   PoolOp pool{op.kind == "max_pool" ? PoolOp::Max : PoolOp::Average};
@@ -121,15 +148,10 @@ ReadOp read_pool(const OpContext& op) {
 
 ReadOp read_adaptive_pool(const OpContext& op) {
   op.require_rank(3, 5);
-  const Item sizes = op.arguments.require("output_size");
-  const std::vector<Item> entries = sizes.one_or_more();
-  if (entries.size() != 1 && std::ssize(entries) != op.rank() - 2) {
-    sizes.fail(str("output_size has ", entries.size(), " entries, but the input has ", op.rank() - 2, " spatial axes"));
-  }
+  const std::vector<Item> entries = op.spatial_entries("output_size");
   Shape shape = op.input;
   for (int i = 0; i < op.rank() - 2; ++i) {
-    const Item& entry = entries[i % entries.size()];
-    if (!entry.is_null()) shape[i + 2] = entry.integer(1, kMaxAxis);
+    if (!entries[i].is_null()) shape[i + 2] = entries[i].integer(1, kMaxAxis);
   }
   return {PoolOp{PoolOp::AdaptiveAverage}, shape};
 }

@@ -28,7 +28,8 @@ std::vector<ValueId> Spec::with_role(Value::Role role) const {
 
 TensorInfo Spec::info(ValueId id, std::span<const int64_t> dims) const {
   const Value& value = values[id];
-  return {value.name, evaluate(value.shape, dims), dtype, value.role == Value::Weight ? Layout::Contiguous : layout};
+  return {value.name, evaluate(value.shape, dims), value.dtype.value_or(dtype),
+          value.role == Value::Weight ? Layout::Contiguous : layout};
 }
 
 std::vector<TensorInfo> Spec::infos(Value::Role role, std::span<const int64_t> dims) const {
@@ -40,7 +41,7 @@ std::vector<TensorInfo> Spec::infos(Value::Role role, std::span<const int64_t> d
 std::vector<TensorInfo> Spec::output_infos(std::span<const int64_t> dims) const {
   std::vector<TensorInfo> list;
   for (const Output& output : outputs) {
-    list.push_back({output.name, evaluate(values[output.value].shape, dims), dtype, layout});
+    list.push_back({output.name, evaluate(values[output.value].shape, dims), output.dtype.value_or(dtype), layout});
   }
   return list;
 }
@@ -119,19 +120,20 @@ void require_shape(const Tensor& tensor, const TensorInfo& wanted) {
 std::string describe(const Spec& spec) {
   std::string text = str(printable(spec.name), ": ", name_of(spec.dtype), ", ", name_of(spec.layout));
   if (spec.dtype == DType::Float32) text += spec.math == Math::Ieee ? ", ieee" : ", tf32";
-  const auto row = [&](const std::string& label, ValueId id) {
+  const auto row = [&](const std::string& label, ValueId id, std::optional<DType> dtype = {}) {
     std::vector<std::string> sizes;
     for (const Size& size : spec.values[id].shape) sizes.push_back(size.text(spec.dim_names));
     text += str("\n  ", llvm::left_justify(printable(label), 32), " ", printable(bracketed(sizes)));
+    if (dtype) text += str(" ", name_of(*dtype));
   };
   text += "\ninputs";
-  for (const ValueId id : spec.with_role(Value::Input)) row(spec.values[id].name, id);
+  for (const ValueId id : spec.with_role(Value::Input)) row(spec.values[id].name, id, spec.values[id].dtype);
   text += "\nweights";
   for (const ValueId id : spec.with_role(Value::Weight)) row(spec.values[id].name, id);
   text += "\nops";
   for (const Op& op : spec.ops) row(str(spec.values[op.result].name, " = ", op.kind), op.result);
   text += "\noutputs";
-  for (const Output& output : spec.outputs) row(output.name, output.value);
+  for (const Output& output : spec.outputs) row(output.name, output.value, output.dtype);
   return text + "\n";
 }
 

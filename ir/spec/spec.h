@@ -14,7 +14,7 @@
 namespace upfuse::ir {
 
 enum class Math { Tf32, Ieee };
-enum class Boundary { Constant, Reflect, Replicate };
+enum class Boundary { Constant, Reflect, Replicate, Circular };
 
 /// An index into Spec::values.
 using ValueId = int;
@@ -26,6 +26,8 @@ struct Value {
   Shape shape;
   /// The range that seeded random data is drawn from.
   float low = -1.7F, high = 1.7F;
+  /// For an input that does not have the spec's, and for the result of `to`.
+  std::optional<DType> dtype = {};
 };
 
 struct ConvOp {
@@ -34,6 +36,14 @@ struct ConvOp {
   int64_t groups;
   ValueId weight;
   std::optional<ValueId> bias;
+  Boundary padding_mode = Boundary::Constant;
+};
+
+struct LinearOp {
+  int axis;
+  Math math;
+  ValueId weight;
+  std::optional<ValueId> bias = {};
 };
 
 struct PointwiseOp {
@@ -44,6 +54,10 @@ struct PointwiseOp {
 
 struct PreluOp {
   ValueId weight;
+};
+
+struct GluOp {
+  int axis;
 };
 
 struct PoolOp {
@@ -73,15 +87,44 @@ struct NormOp {
   std::vector<int> weight_axes = {1};
   float eps = 0;
   std::optional<ValueId> weight = {}, bias = {}, running_mean = {}, running_var = {};
+  /// False for `rms_norm`.
+  bool subtracts_mean = true;
 };
 
-/// `slice` and `pad`: along each axis, output i is input i + offset.
+/// `slice`, `flip` and `pad`: along each axis, output i is input `i * step + offset`.
 struct ShiftOp {
   Shape offsets;
+  Ints steps = Ints(offsets.size(), 1);
   Boundary boundary = Boundary::Constant;
   float fill = 0;
   /// No output lies outside the input.
   bool only_crops = true;
+};
+
+/// `repeat_interleave`, and an `interpolate` that does the same: how often each element is repeated along each axis.
+struct RepeatOp {
+  Ints repeats;
+};
+
+/// `interpolate`.
+struct ResizeOp {
+  enum Mode { Nearest, NearestExact, Linear, Cubic };
+  Mode mode;
+  bool align_corners = false;
+  /// For each spatial axis. Without them, the ratio of the sizes counts.
+  std::vector<double> factors = {};
+};
+
+/// `pixel_shuffle`, and its inverse.
+struct ShuffleOp {
+  int64_t factor;
+  bool inverse;
+};
+
+struct ReshapeOp {};
+
+struct PermuteOp {
+  std::vector<int> order;
 };
 
 struct CatOp {
@@ -90,7 +133,8 @@ struct CatOp {
 };
 
 struct Op {
-  using Detail = std::variant<ConvOp, PointwiseOp, PreluOp, PoolOp, SoftmaxOp, ReduceOp, NormOp, ShiftOp, CatOp>;
+  using Detail = std::variant<ConvOp, LinearOp, PointwiseOp, PreluOp, GluOp, PoolOp, SoftmaxOp, ReduceOp, NormOp,
+                              ShiftOp, RepeatOp, ResizeOp, ShuffleOp, ReshapeOp, PermuteOp, CatOp>;
   std::string_view kind;
   ValueId input;
   ValueId result;
@@ -103,6 +147,8 @@ struct Op {
 struct Output {
   std::string name;
   ValueId value;
+  /// If it does not have the spec's.
+  std::optional<DType> dtype = {};
 };
 
 struct Spec {

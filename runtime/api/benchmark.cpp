@@ -43,6 +43,10 @@ Timing written_work(const Spec& spec, const Dims& dims) {
   }
   const std::vector<ir::Value>& values = internals(spec).values;
   for (const ir::Op& op : internals(spec).ops) {
+    if (const auto* linear = std::get_if<ir::LinearOp>(&op.detail)) {
+      work.flops += 2 * static_cast<double>(elements(values[op.result].shape).at(sizes)) *
+                    static_cast<double>(values[linear->weight].shape[1].hint());
+    }
     const auto* conv = std::get_if<ir::ConvOp>(&op.detail);
     if (conv == nullptr) continue;
     const Shape& grid = values[conv->transposed ? op.input : op.result].shape;

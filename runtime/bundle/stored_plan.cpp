@@ -14,10 +14,11 @@ bool buffer_fits(const ir::Spec& spec, const std::vector<ir::ValueId>& weights, 
            plan.buffers[*host].role == Buffer::Output;
   switch (buffer.role) {
     case Buffer::Input:
-      return is_index(buffer.index, spec.with_role(ir::Value::Input).size()) && buffer.dtype == spec.dtype &&
-             has_shape_of(buffer.index);
+      return is_index(buffer.index, spec.with_role(ir::Value::Input).size()) &&
+             buffer.dtype == spec.values[buffer.index].dtype.value_or(spec.dtype) && has_shape_of(buffer.index);
     case Buffer::Output:
-      return is_index(buffer.index, spec.outputs.size()) && buffer.dtype == spec.dtype &&
+      return is_index(buffer.index, spec.outputs.size()) &&
+             buffer.dtype == spec.outputs[buffer.index].dtype.value_or(spec.dtype) &&
              has_shape_of(spec.outputs[buffer.index].value);
     case Buffer::Weight: return is_index(buffer.index, weights.size()) && has_shape_of(weights[buffer.index]);
     case Buffer::Temporary: return true;

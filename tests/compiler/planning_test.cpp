@@ -45,6 +45,9 @@ struct Rewrite {
 
 std::vector<Rewrite> rewrites() {
   const std::string up = kUp;
+  const std::string conv = "conv: {name: c, out_channels: 4, kernel_size: 3, padding: 1}";
+  const std::string twice = "interpolate: {scale_factor: 2}, ";
+  const std::string shuffle = "reshape: [2, 2, 2, 8], permute: [0, 1, 3, 2], reshape: [2, 2, 16]";
   return {
       // Simplification, and where it would change a result.
       {"mul: 1, add: 0, max_pool: 1, slice: {dim: 2, start: 0}, tanh", "tanh"},
@@ -88,6 +91,25 @@ std::vector<Rewrite> rewrites() {
       {up + "mul: columns, slice: {dim: 2, start: 3, end: -1}", "conv_transpose, mul"},
       {up + "slice: {dim: 1, start: 1}, slice: {dim: 0, end: 1}", "reindex, conv_transpose"},
       {up + "slice: {dim: 2, end: 1}, add: up", "conv_transpose, reindex, add"},
+      // Upsampling into the weights, where that saves multiplies and needs no tap of weight 0.
+      {twice + conv, "conv", "reindex, conv"},
+      {twice + "mul: channels, elu, " + conv, "mul, elu, conv", "mul, elu, reindex, conv"},
+      {"interpolate: {scale_factor: 3}, conv: {out_channels: 4, kernel_size: 4, stride: 2, dilation: 2, padding: 5}",
+       "conv", "reindex, conv"},
+      {twice + "conv: {out_channels: 4, kernel_size: 3, dilation: 3}", "reindex, conv"},
+      {twice + "conv: {out_channels: 4, kernel_size: 1}", "reindex, conv"},
+      {twice + up + "relu", "reindex, conv_transpose, relu"},
+      {"interpolate: {scale_factor: 2.5}, " + conv, "reindex, conv"},
+      // A shuffle into the weights, in whatever way it is written.
+      {conv + ", " + shuffle, "reindex, conv, add"},
+      {conv + ", prelu: {num_parameters: 4}, " + shuffle, "reindex, conv, add, reindex, leaky_relu"},
+      {conv + ", sigmoid, mul: c, add: x, " + shuffle, "reindex, conv, add, sigmoid, mul, reindex, add"},
+      {conv + ", " + shuffle + ", reshape: [2, 4, 8], add: c", "conv, reindex, add"},
+      {"conv: {out_channels: 4, kernel_size: 3, padding: 1, groups: 2}, " + shuffle, "conv, reindex"},
+      // Movements that meet.
+      {"linear: 6, gelu, linear: 8", "reindex, conv, gelu, conv, reindex"},
+      {"permute: [0, 2, 1], tanh, permute: [0, 2, 1], flip: 2, flip: 2", "tanh"},
+      {"pad: [1, 1], exp", "reindex, exp"},
   };
 }
 

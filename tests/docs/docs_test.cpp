@@ -69,8 +69,10 @@ void furnish(const ScratchFolder& folder) {
 
 std::string sample_of(std::string_view type) {
   const std::map<std::string_view, std::string> samples{
-      {"names", "[x]"},         {"integers", "[0, 0]"}, {"flag", "true"},        {"approximation", "tanh"},
-      {"boundary", "constant"}, {"margins", "0"},       {"conv_padding", "same"}};
+      {"names", "[x]"},           {"integers", "[0, 2, 1]"}, {"flag", "true"},          {"approximation", "tanh"},
+      {"boundary", "constant"},   {"margins", "0"},          {"conv_padding", "same"},  {"sizes", "[0, 0]"},
+      {"shape", "[8]"},           {"math", "ieee"},          {"padding_mode", "zeros"}, {"dtype", "float32"},
+      {"interpolation", "linear"}};
   return samples.contains(type) ? samples.at(type) : "1";
 }
 
@@ -142,12 +144,20 @@ TEST_SUITE("docs") {
   }
 
   TEST_CASE("the op table's types and required keys are the reader's") {
+    // Where the sample of a type does not fit the input.
+    const std::map<std::string, std::string> special{
+        {"slice.start", "0"}, {"glu.dim", "2"}, {"linear.dim", "2"}, {"linear.in_features", "4"}};
     for (const ir::OpInfo& op : ir::op_table()) {
       const auto refusal_without = [&](const ir::Key* omitted) {
         std::string arguments;
         for (const ir::Key& key : op.keys) {
-          const bool empties = key.name == "start";
-          if (&key != omitted) arguments += str(key.name, ": ", empties ? "0" : sample_of(key.type), ", ");
+          const auto own = special.find(str(op.name, ".", key.name));
+          // Each of `size` and `scale_factor` excludes the other, and `align_corners` needs a mode.
+          const std::string without = omitted != nullptr ? omitted->name : "";
+          const bool clashes =
+              (key.name == "size" && without != "scale_factor") || (key.name == "align_corners" && without == "mode");
+          if (&key != omitted && !clashes)
+            arguments += str(key.name, ": ", own != special.end() ? own->second : sample_of(key.type), ", ");
         }
         return error_of(
             [&] { Spec::from_string(str("{inputs: {x: [2, 1, 4]}, ops: [", op.name, ": {", arguments, "}]}")); });

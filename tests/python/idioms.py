@@ -21,6 +21,11 @@ def norm_by_hand(m, x):
     return (x - x.mean(1, keepdim=True)) / torch.sqrt(x.var(1, unbiased=False, keepdim=True) + 1e-6)
 
 
+def styled(m, x):
+    scale, shift = m.linear(x.mean((2, 3)))[..., None, None].chunk(2, dim=1)
+    return F.instance_norm(x) * (1 + scale) + shift
+
+
 IDIOMS = {
     "in place, result ignored": ignores_in_place_result,
     "chunk": gated,
@@ -48,6 +53,21 @@ IDIOMS = {
     "sum of all": lambda m, x: x / x.abs().sum(),
     "ceil mode": lambda m, x: F.avg_pool2d(x, 3, 2, 1, ceil_mode=True, count_include_pad=False),
     "instance norm": lambda m, x: m.instance(x) + m.tracked(x),
+    "nearest": lambda m, x: F.interpolate(x, scale_factor=(2, 3)) + F.interpolate(x.exp(), (18, 33)),
+    "nearest by a fraction": lambda m, x: F.interpolate(x, scale_factor=1.7, mode="nearest-exact"),
+    "bilinear": lambda m, x: F.interpolate(x, (13, 7), mode="bilinear", align_corners=True),
+    "bicubic": lambda m, x: F.interpolate(x, scale_factor=2, mode="bicubic"),
+    "area": lambda m, x: F.interpolate(x, (3, 4), mode="area"),
+    "pixel shuffle": lambda m, x: F.pixel_unshuffle(F.pixel_shuffle(x, 2).tanh()[..., 1:-1], 2),
+    "channel shuffle": lambda m, x: x.view(2, 2, 4, 9, 11).transpose(1, 2).reshape(x.shape) + x,
+    "flip and step": lambda m, x: x.flip(1, 3)[..., 1::3].repeat_interleave(2, dim=2),
+    "circular": lambda m, x: F.pad(x, (2, 1, 0, 3), mode="circular"),
+    "expand": lambda m, x: torch.cat([x, x.mean((2, 3), keepdim=True).expand_as(x)], 1),
+    "linear on channels": lambda m, x: m.linear(m.rms(x.movedim(1, -1))).relu().movedim(-1, 1).contiguous(),
+    "glu": lambda m, x: F.glu(x, 1),
+    "where": lambda m, x: torch.where(x > 0, x, x.exp() - 1).masked_fill(x.sin() <= x.cos() * 0.1, 0.5) * (x != 0),
+    "style": styled,
+    "weights of a norm from an input": lambda m, x: F.group_norm(x, 2, x.mean((0, 2, 3)), m.gain),
     "two results": lambda m, x: (x, x.relu()),
 }
 
@@ -57,6 +77,8 @@ def after_up(idiom):
         lambda m, x: IDIOMS[idiom](m, m.up(x)),
         up=up(),
         gain=parameter(8),
+        linear=nn.Linear(8, 16),
+        rms=nn.RMSNorm(8),
         prelu=nn.PReLU(8),
         layer=nn.LayerNorm(8, bias=False),
         instance=nn.InstanceNorm2d(8, affine=True),

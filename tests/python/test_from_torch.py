@@ -121,12 +121,13 @@ def changes_a_weight(m, x):
 @pytest.mark.parametrize(
     ("forward", "message"),
     [
-        (lambda m, x: m.zoom(x), r"aten\.upsample_nearest2d\S* in 'zoom': a spec has no such op"),
+        (lambda m, x: m.zoom(x), r"aten\._upsample_bilinear2d_aa\S* in 'zoom': a spec has no such op"),
         (lambda m, x: x.cumsum(1), r"aten\.cumsum"),
         (lambda m, x: x.max(1)[1] * 1.0, "indices"),
-        (lambda m, x: x.view(1, 2, 4, 25) + 1, r"aten\.view.*split an axis"),
-        (lambda m, x: x.transpose(2, 3), r"aten\.transpose.*permute"),
-        (lambda m, x: x[..., ::2], "step=2"),
+        (lambda m, x: x.cumsum(1).relu().sort()[0].cumsum(2), r"^[^\n]*aten\.cumsum[^\n]*\n.*aten\.sort[^\n]*$"),
+        (lambda m, x: x > 0, "torch.bool"),
+        (lambda m, x: x * (x >= x.amax(1, keepdim=True)), "copy of itself"),
+        (lambda m, x: F.interpolate(x, scale_factor=1.1), "too near 1"),
         (lambda m, x: x.double(), "float64"),
         (lambda m, x: x.div(2, rounding_mode="floor"), "rounding_mode"),
         (lambda m, x: F.dropout(x), r"call eval\(\)"),
@@ -137,6 +138,7 @@ def changes_a_weight(m, x):
     ],
 )
 def test_an_error_names_what_cannot_be_taken(forward, message):
-    module = Net(lambda m, x: forward(m, m.up(x)), up=up(), zoom=nn.Upsample(scale_factor=2), gain=parameter(5))
+    zoom = Net(lambda m, x: F.interpolate(x, scale_factor=0.5, mode="bilinear", antialias=True))
+    module = Net(lambda m, x: forward(m, m.up(x)), up=up(), zoom=zoom, gain=parameter(5))
     with pytest.raises(upfuse.Error, match=message):
         upfuse.from_torch(module, [torch.randn(1, 4, 3, 3)])

@@ -8,7 +8,8 @@ from torch import nn
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import upfuse
-from upfuse.pytorch import ops
+from upfuse.pytorch.movement import INTERPOLATIONS
+from upfuse.pytorch.translator import HANDLERS
 
 # Importing PyTorch's test tools would forbid later tests to set its flags.
 with torch.backends.__allow_nonbracketed_mutation():
@@ -22,7 +23,6 @@ NEVER_TAKEN = {
     "div_floor_rounding",
     "div_trunc_rounding",
     "log_softmax_with_dtype",
-    "nn_functional_pad_circular",
     "softmax_with_dtype",
     "to",
 }
@@ -35,10 +35,12 @@ def name_of(info):
 
 
 def names_of(info):
+    if name_of(info) == "interpolate":
+        return {name for name, mode in INTERPOLATIONS.items() if mode == info.variant_test_name}
     return {name_of(info), info.aten_name, *(alias.name.removeprefix("nn.functional.") for alias in info.aliases)}
 
 
-INFOS = [info for info in op_db if names_of(info) & set(ops.HANDLERS)]
+INFOS = [info for info in op_db if names_of(info) & set(HANDLERS)]
 
 
 class Sample(nn.Module):
@@ -58,7 +60,8 @@ class Sample(nn.Module):
         args, kwargs = tree_unflatten(leaves, self.tree)
         result = self.function(tree_unflatten(inputs, self.input_tree), *args, **kwargs)
         # No spec gives the indices of a maximum.
-        return [self.ending(tensor) for tensor in tree_leaves(result) if tensor.is_floating_point()]
+        tensors = [tensor.float() if tensor.dtype == torch.bool else tensor for tensor in tree_leaves(result)]
+        return [self.ending(tensor) for tensor in tensors if tensor.is_floating_point()]
 
 
 def is_taken(function, sample, ending):
@@ -76,7 +79,7 @@ def is_taken(function, sample, ending):
 
 
 def test_each_op_has_samples():
-    assert set(ops.HANDLERS).difference(*map(names_of, INFOS)) == WITHOUT_SAMPLES
+    assert set(HANDLERS).difference(*map(names_of, INFOS)) == WITHOUT_SAMPLES
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -1,6 +1,7 @@
 #include "tests/support/random_spec.h"
 
 #include <array>
+#include <numeric>
 #include <random>
 
 #include "ir/spec/reader.h"
@@ -80,16 +81,20 @@ class Generator {
     if (chance(25))
       append(pick<std::string>({"leaky_relu: 0.1", "add: 0.5", "elu", "pad: {pad: [1, 2], mode: reflect}",
                                 "pad: [2, 0]", "cat: {inputs: [x, x]}", "max_pool: 2"}));
-    return append(convolution(shape(), "up"));
+    if (chance(15)) append(resizing(shape()));
+    if (!append(convolution(shape(), "up"))) return false;
+    if (chance(12)) append(pick<std::string>({"pixel_shuffle: 2", "pixel_shuffle: 2", "pixel_unshuffle: 2"}));
+    return true;
   }
 
   std::string convolution(const Ints& input, const std::string& name) {
-    const bool transposed = chance(85);
+    const bool transposed = chance(70);
     const bool common = chance(45);
+    const bool dense = !transposed && chance(50);
     Ints kernel, stride, padding, extra, dilation;
     for (size_t axis = 2; axis < input.size(); ++axis) {
       kernel.push_back(common ? between(2, 4) : between(1, 6));
-      stride.push_back(common ? 2 : between(1, 5));
+      stride.push_back(dense ? 1 : common ? 2 : between(1, 5));
       dilation.push_back(!common && chance(30) ? between(2, 3) : 1);
       padding.push_back(between(0, common ? 1 : 3));
       extra.push_back(between(0, std::max(stride.back(), dilation.back()) - 1));
@@ -97,10 +102,39 @@ class Generator {
     const int64_t groups = chance(75) ? 1 : pick<int64_t>({2, 4, input[1]});
     const int64_t outputs =
         groups * (groups == 1 ? pick<int64_t>({1, 3, 8, 16, 17, 24, 32, 40, 64}) : pick<int64_t>({1, 1, 2, 8, 12}));
+    const char* padding_mode = pick({"zeros", "zeros", "zeros", "reflect", "replicate", "circular"});
     return str(transposed ? "conv_transpose" : "conv", ": {name: ", name, ", out_channels: ", outputs,
                ", groups: ", groups, ", kernel_size: ", bracketed(kernel), ", stride: ", bracketed(stride),
                ", padding: ", bracketed(padding), ", dilation: ", bracketed(dilation),
-               transposed ? ", output_padding: " + bracketed(extra) : "", chance(20) ? ", bias: false}" : "}");
+               transposed ? ", output_padding: " + bracketed(extra) : str(", padding_mode: ", padding_mode),
+               chance(20) ? ", bias: false}" : "}");
+  }
+
+  std::string resizing(const Ints& input) {
+    if (input.size() < 3 || input.size() > 5 || chance(45))
+      return str("interpolate: {scale_factor: ", between(2, 3), "}");
+    const char* linear = std::array{"linear", "bilinear", "trilinear"}[input.size() - 3];
+    const std::string mode = pick({"nearest", "nearest-exact", linear, linear, "bicubic"});
+    Ints sizes;
+    for (size_t axis = 2; axis < input.size(); ++axis) sizes.push_back(between(1, 2 * input[axis] + 1));
+    const char* factor = pick({"0.6", "1.5", "2", "2.3"});
+    const std::string extent = chance(50) ? "size: " + bracketed(sizes) : str("scale_factor: ", factor);
+    return str("interpolate: {", extent, ", mode: ", mode,
+               mode[0] != 'n' && chance(40) ? ", align_corners: true}" : "}");
+  }
+
+  std::string movement(Ints shape) {
+    const auto last = std::ssize(shape) - 1;
+    const int64_t axis = between(0, last);
+    const int64_t other = between(0, last);
+    Ints order(shape.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::swap(order[axis], order[other]);
+    std::swap(shape[axis], shape[other]);
+    return pick({"permute: " + bracketed(order), "reshape: " + bracketed(shape), str("flip: ", axis),
+                 str("reshape: [", shape[0], ", 2, -1]"), str("repeat_interleave: {repeats: 2, dim: ", axis, "}"),
+                 str("slice: {dim: ", axis, ", start: ", other % 2, ", step: 2}"),
+                 str("pad: {pad: [2, 1], mode: circular}"), str("pixel_shuffle: 2"), str("pixel_unshuffle: 2")});
   }
 
   /// A new param or input that broadcasts to `shape`.
@@ -132,7 +166,7 @@ class Generator {
   void add_op() {
     const Ints now = shape();
     const bool roomy = now.size() > 2 && product(std::span(now).subspan(2)) >= 16;
-    switch (between(0, 13)) {
+    switch (between(0, 18)) {
       case 0:
       case 1:
         append(pick<std::string>({"relu", "mish", "gelu", "silu", "tanh", "hardswish", "clamp: {min: -1, max: 1.5}",
@@ -156,7 +190,7 @@ class Generator {
         break;
       case 7:
       case 8: {
-        const char* op = pick({"softmax", "log_softmax", "layer_norm"});
+        const char* op = pick({"softmax", "log_softmax", "layer_norm", "rms_norm"});
         append(str(op, ": ", axes_of(now)));
         break;
       }
@@ -181,6 +215,24 @@ class Generator {
           append(
               pick<std::string>({"instance_norm", "group_norm: 4", "group_norm: 1", "batch_norm: {training: true}"}));
         break;
+      case 13: append(resizing(now)); break;
+      case 14:
+      case 15: append(movement(now)); break;
+      case 16: {
+        const auto axis = pick<int64_t>({1, -1, 0});
+        append(chance(30) ? str("glu: ", axis)
+                          : str("linear: {out_features: ", pick({3, 8, 16}), ", dim: ", axis, "}"));
+        break;
+      }
+      case 17: {
+        // A comparison of computed values could go either way within their rounding.
+        const std::string last = str('"', read().values[read().ops.back().result].name, '"');
+        const std::string compared = operand(now);
+        const char* relation = pick({"lt", "le", "gt", "ge"});
+        append(str(relation, ": {name: ", compared, "_holds, input: ", compared,
+                   ", other: 0}\n  - where: {input: ", last, ", condition: ", compared, "_holds, other: -0.5}"));
+        break;
+      }
       default:
         append(pick<std::string>({"slice: {dim: -1, start: 1, end: -2}", "slice: {dim: 1, start: 2}",
                                   "pad: {pad: [1, 1], mode: replicate}", "cat: {inputs: [up, up]}"}));

@@ -27,9 +27,11 @@ class NumPy:
     def __init__(self, module: Any) -> None:
         self.module = module
 
-    def empty(self, shape: Sequence[int], strides: Sequence[int], like: Array) -> Array:
+    def empty(self, shape: Sequence[int], strides: Sequence[int], dtype: str, like: Array) -> Array:
+        if dtype == "bfloat16" and str(like.dtype) != dtype:
+            raise Error(f"{self.module.__name__} has no bfloat16, which is the dtype of an output; use torch")
         order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
-        array = self.module.empty([shape[axis] for axis in order], like.dtype)
+        array = self.module.empty([shape[axis] for axis in order], dtype)
         return array.transpose([order.index(axis) for axis in range(len(shape))])
 
     def dlpack(self, array: Array) -> object:
@@ -63,9 +65,9 @@ class NumPy:
 
 
 class CuPy(NumPy):
-    def empty(self, shape: Sequence[int], strides: Sequence[int], like: Array) -> Array:
+    def empty(self, shape: Sequence[int], strides: Sequence[int], dtype: str, like: Array) -> Array:
         with like.device:
-            return super().empty(shape, strides, like)
+            return super().empty(shape, strides, dtype, like)
 
     def dlpack(self, array: Array) -> object:
         return array.__dlpack__(stream=-1)
@@ -93,8 +95,8 @@ class CuPy(NumPy):
 
 
 class Torch(NumPy):
-    def empty(self, shape: Sequence[int], strides: Sequence[int], like: Array) -> Array:
-        return like.new_empty_strided(shape, strides)
+    def empty(self, shape: Sequence[int], strides: Sequence[int], dtype: str, like: Array) -> Array:
+        return like.new_empty_strided(shape, strides, dtype=getattr(self.module, dtype))
 
     def dlpack(self, array: Array) -> object:
         if array.requires_grad and self.module.is_grad_enabled():

@@ -18,7 +18,7 @@ class Call(NamedTuple):
     """All that follows from the inputs' shapes."""
 
     signature: _core.Signature
-    output_geometry: list[tuple[Shape, Shape]]
+    output_geometry: list[tuple[Shape, Shape, str]]
     workspace_bytes: int
 
 
@@ -88,7 +88,7 @@ class Pipeline:
         shapes = tuple(tuple(array.shape) for array in inputs)
         call = self._calls.get(shapes) or self._prepare(shapes)
         first, library = inputs[0], library_of(inputs[0])
-        outputs = given or [library.empty(shape, strides, first) for shape, strides in call.output_geometry]
+        outputs = given or [library.empty(*geometry, first) for geometry in call.output_geometry]
         sources, targets = [library.dlpack(array) for array in inputs], [library.dlpack(array) for array in outputs]
         if self._compiled:
             # The library's allocator reuses this memory only in stream order, so it may be dropped at once.
@@ -107,7 +107,7 @@ class Pipeline:
         dims = self.spec.dims_of(shapes)
         call = Call(
             _core.Signature(self.spec, dims, self._device),
-            [(info.shape, dense_strides(info.shape, info.layout)) for info in self.spec.outputs(dims)],
+            [(info.shape, dense_strides(info.shape, info.layout), info.dtype) for info in self.spec.outputs(dims)],
             self._compiled.workspace_bytes(dims) if self._compiled else 0,
         )
         if len(self._calls) >= MAX_REMEMBERED_SHAPES:

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.fx import Node
 
-from upfuse.pytorch.graphs import Graph, Unsupported, example
+from upfuse.pytorch.graphs import Graph, Size, Unsupported, example, same_shape
 from upfuse.pytorch.values import Value
 from upfuse.pytorch.writer import Op, Weight, Writer
 
@@ -15,13 +15,19 @@ REDUCTIONS = ("sum", "mean", "amax", "amin", "logsumexp")
 
 def materialise(writer: Writer, value: Value) -> str:
     """The name of a value that has the shape of the graph's tensor."""
-    surplus = value.surplus_axes()
-    if not surplus:
-        return value.name
-    maker = writer.ops.get(value.name)
-    if maker and maker.kind in REDUCTIONS and sorted(maker.arguments["dim"]) == surplus:
-        return writer.add_op(replace(maker, arguments={"dim": surplus}), [maker.kind])
-    return writer.add_op(Op("sum", value.name, {"dim": surplus}), ["squeeze"])
+    name, order = value.name, [axis for axes in value.axes for axis in axes]
+    surplus = [axis for axis in range(len(value.sizes)) if axis not in order]
+    long = [axis for dim in range(len(value.axes)) for axis in value.long_axes(dim)]
+    sizes, maker = value.sizes, writer.ops.get(name)
+    if long != sorted(long):
+        name = writer.add_op(Op("permute", name, {"dims": order + surplus}), ["permute"])
+        sizes = [sizes[axis] for axis in order + surplus]
+    elif surplus and maker and maker.kind in REDUCTIONS and sorted(maker.arguments["dim"]) == surplus:
+        name = writer.add_op(replace(maker, arguments={"dim": surplus}), [maker.kind])
+        sizes = [sizes[axis] for axis in sorted(order)]
+    if same_shape(sizes, value.shape):
+        return name
+    return writer.add_op(Op("reshape", name, {"shape": value.shape}), ["reshape"])
 
 
 @dataclass
@@ -59,6 +65,11 @@ class Call:
         name = self.emit(kind, materialise(self.writer, self.input), weights, **arguments)
         return Value.plain(name, self.result.shape)
 
+    def reshaped(self, value: Value, shape: Sequence[Size]) -> Value:
+        return value.merged(shape) or value.viewed_as(
+            self.emit("reshape", materialise(self.writer, value), shape=list(shape)), shape
+        )
+
     def weight(self, key: str) -> Weight:
         if not self.graph.is_constant(self[key]):
             raise Unsupported(f"its {key} does not come from the module's weights alone")
@@ -68,9 +79,10 @@ class Call:
         return {key: self.weight(key) for key in keys if self[key] is not None}
 
     def affine_weights(self, shape: Sequence[int]) -> dict[str, Weight]:
-        """A norm in a spec has both weight and bias, or neither."""
-        given = {key: weight._replace(shape=tuple(shape)) for key, weight in self.weights("weight", "bias").items()}
-        return given and {"weight": Weight(1.0, tuple(shape)), "bias": Weight(0.0, tuple(shape))} | given
+        """A norm in a spec has all the weights that its kind can have, or none."""
+        neutral = {key: number for key, number in (("weight", 1.0), ("bias", 0.0)) if key in self.arguments}
+        given = {key: weight.source for key, weight in self.weights(*neutral).items()}
+        return {key: Weight(given.get(key, number), tuple(shape)) for key, number in neutral.items() if given}
 
     def dims(self) -> list[int]:
         """The axes that the op works along: all of them, if it names none."""

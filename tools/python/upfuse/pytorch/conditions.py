@@ -1,4 +1,4 @@
-"""What a trace assumed of its dynamic sizes, as a spec's `conditions`."""
+"""A trace's dynamic sizes as a spec's formulas, and what it assumed of them as the spec's `conditions`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -56,15 +56,33 @@ def squeezed_sizes(node: Node) -> Iterator[Formula]:
         yield from (size.node.expr for size in sizes if isinstance(size, torch.SymInt) and size.node.expr.free_symbols)
 
 
-def write_conditions(assumptions: Sequence[Formula], dims: Mapping[Formula, str]) -> list[str]:
+def symbols_for(dims: Mapping[Formula, str]) -> dict[Formula, Formula]:
     """`dims` names the sizes of the inputs. They may be formulas, such as twice another size."""
-    named = {size: sympy.Symbol(name, integer=True) for size, name in dims.items()}
+    return {size: sympy.Symbol(name, integer=True) for size, name in dims.items()}
+
+
+def solve_for_roots(named: Mapping[Formula, Formula]) -> dict[Formula, Formula]:
+    """The trace's symbols in terms of the dims."""
     known = {size: dim for size, dim in named.items() if size.is_Symbol}
     for size, dim in named.items():
         offset, multiple = size.as_coeff_Add()
         factor, root = multiple.as_coeff_Mul()
         if root.is_Symbol:
             known.setdefault(root, functions.FloorDiv(dim - offset, factor))
+    return known
+
+
+def write_size(size: Formula, dims: Mapping[Formula, str]) -> str:
+    named = symbols_for(dims)
+    formula = size.xreplace(solve_for_roots(named) | named)
+    if not formula.free_symbols <= set(named.values()):
+        raise Unsupported(f"the size {size} does not follow from those of the input tensors")
+    return text_of(formula)
+
+
+def write_conditions(assumptions: Sequence[Formula], dims: Mapping[Formula, str]) -> list[str]:
+    named = symbols_for(dims)
+    known = solve_for_roots(named)
     ties = [sympy.Eq(dim, size) for size, dim in named.items()]
     lines = []
     for formula in (assumption.xreplace(known) for assumption in (*ties, *assumptions)):
@@ -85,16 +103,31 @@ def text_of(formula: Formula, around: int = 0) -> str:
         return str(formula)
     if isinstance(formula, functions.Min | functions.Max | sympy.Min | sympy.Max):
         return f"{type(formula).__name__.lower()}({', '.join(map(text_of, formula.args))})"
+    if isinstance(formula, functions.TruncToInt):
+        return text_of(truncated_product(formula), around)
     if isinstance(formula, functions.FloorToInt | functions.CeilToInt):
         return text_of(rounded_quotient(formula), around)
     text, strength = operation_of(formula)
     return text if strength > around else f"({text})"
 
 
+def truncated_product(formula: Formula) -> Formula:
+    """`int(size * factor)`, for a factor of so few bits that the product is exact."""
+    factor, size = formula.args[0].as_coeff_Mul()
+    numerator, denominator = float(factor).as_integer_ratio()
+    if not isinstance(size, functions.ToFloat) or not 0 < numerator * denominator < 2**20:
+        raise Unsupported(f"a formula has no {formula}")
+    product = size.args[0] * numerator
+    if denominator == 1 or size.args[0].is_Symbol:
+        return functions.FloorDiv(product, denominator)
+    above, below = (functions.FloorDiv(sympy.Max(part, 0), denominator) for part in (product, -product))
+    return above - below
+
+
 def rounded_quotient(formula: Formula) -> Formula:
     (quotient,) = formula.args
     if not isinstance(quotient, functions.IntTrueDiv):
-        raise Unsupported(f"a condition has no {quotient}")
+        raise Unsupported(f"a formula has no {quotient}")
     dividend, divisor = quotient.args
     return functions.FloorDiv(dividend + (divisor - 1 if isinstance(formula, functions.CeilToInt) else 0), divisor)
 
@@ -110,4 +143,4 @@ def operation_of(formula: Formula) -> tuple[str, int]:
                 raise Unsupported("a divisor must be a fixed, positive number")
             parts = formula.as_ordered_terms() if sign == "+" else formula.args
             return f" {sign} ".join(text_of(part, strength) for part in parts).replace("+ -", "- "), strength
-    raise Unsupported(f"a condition has no {formula}")
+    raise Unsupported(f"a formula has no {formula}")

@@ -1,7 +1,7 @@
 """A whole module as a spec, through torch.export."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from upfuse.pytorch.constants import WeightRecipe
 from upfuse.pytorch.exporting import export, refuse_state
 from upfuse.pytorch.graphs import Expansion, Graph, Unsupported, example, is_pure, is_repeatable
 from upfuse.pytorch.layouts import layout_of
+from upfuse.pytorch.operands import DTYPES
 from upfuse.pytorch.state import is_counter, written_state
 from upfuse.pytorch.translator import Translator, module_path
 from upfuse.pytorch.writer import Written
@@ -67,27 +68,61 @@ class ExportedGraph(Graph):
         ]
 
 
-def translate(program: torch.export.ExportedProgram, graph: ExportedGraph, title: str) -> Written:
-    dtypes = {str(example(node).dtype) for node in graph.inputs}
-    if len(dtypes) != 1:
-        raise Error(f"its inputs must be tensors of one dtype, not {sorted(dtypes)}")
-    place, first = "its inputs", example(graph.inputs[0])
-    try:
-        translator = Translator(graph, first)
-        for node in graph.inputs:
-            translator.value_of(node)
-        for node in graph.calls_that_matter():
-            place = f"{node.target}" + (f" in '{module_path(node)}'" if module_path(node) else "")
+def body_dtype(graph: ExportedGraph, calls: Sequence[Node]) -> torch.dtype:
+    """The spec's dtype: the one of 16 bits that the module uses, if any, and else that of its inputs."""
+    given = {example(node).dtype for node in graph.inputs}
+    if not given or (len(given) > 1 and (len(given - {torch.float32}) > 1 or not given <= set(DTYPES))):
+        raise Error(
+            f"its inputs must be tensors of one dtype, or of float32 and one of 16 bits, not {sorted(map(str, given))}"
+        )
+    if narrow := given - {torch.float32}:
+        return narrow.pop()
+    results = (example(node) for node in calls)
+    dtypes = (result.dtype for result in results if isinstance(result, torch.Tensor))
+    return next((dtype for dtype in dtypes if dtype in (torch.float16, torch.bfloat16)), torch.float32)
+
+
+def add_all(translator: Translator, calls: Sequence[Node]) -> None:
+    """Raises an error that lists each op and reason once, with the layers that have it."""
+    layers: dict[tuple[str, str], list[str]] = {}
+    for node in calls:
+        try:
             translator.add(node)
-        results, outputs = graph.nodes[-1].args[0], []
-        for result in results:
-            if not isinstance(result, Node):
-                raise Error(f"it returns {result!r}, which is not a tensor")
-            place = f"its result, from {result.target}"
-            outputs.append(translator.value_of(result))
-        return translator.finish(title, outputs, layout_of(first), assumptions_of(program, first))
+        except Unsupported as reason:
+            paths = layers.setdefault((str(node.target), str(reason)), [])
+            paths += [f"'{module_path(node)}'"] if module_path(node) else []
+            translator.pass_over(node)
+    lines = [
+        f"{op}{' in ' if paths else ''}{', '.join(dict.fromkeys(paths))}: {reason}"
+        for (op, reason), paths in layers.items()
+    ]
+    if lines:
+        raise Unsupported("\n  and of ".join(lines))
+
+
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    try:
+        yield
     except Unsupported as reason:
         raise Unsupported(f"{place}: {reason}") from None
+
+
+def translate(program: torch.export.ExportedProgram, graph: ExportedGraph, title: str) -> Written:
+    calls, results = graph.calls_that_matter(), graph.nodes[-1].args[0]
+    body, first = body_dtype(graph, calls), example(graph.inputs[0])
+    with blaming("its inputs"):
+        translator = Translator(graph, first, body)
+        for node in graph.inputs:
+            translator.value_of(node)
+    add_all(translator, calls)
+    for result in results:
+        if not isinstance(result, Node):
+            raise Error(f"it returns {result!r}, which is not a tensor")
+        with blaming(f"its result, from {result.target}"):
+            translator.value_of(result)
+    with blaming("its results"):
+        return translator.finish(title, results, layout_of(first), assumptions_of(program, first))
 
 
 def import_program(program: torch.export.ExportedProgram, title: str) -> tuple[str, dict[str, torch.Tensor]]:

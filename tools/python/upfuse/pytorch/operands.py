@@ -4,8 +4,9 @@ from typing import Any
 
 import torch
 from torch._subclasses import FakeTensor
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from upfuse.pytorch.graphs import Unsupported, fixed, same_size
+from upfuse.pytorch.graphs import Size, Unsupported, fixed, same_size
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 SMALL_INTEGERS = (torch.bool, torch.uint8, torch.int8)
@@ -24,6 +25,13 @@ def require_plain(tensor: Any, subject: str) -> None:
 def converts_safely(source: torch.dtype, target: torch.dtype) -> bool:
     """Whether the conversion keeps all that PyTorch's own arithmetic, in float32, would see."""
     return source == target or source in SMALL_INTEGERS or (target == torch.float32 and source != torch.float64)
+
+
+def size_of(value: Any) -> Size:
+    """An argument that a spec may give as a formula of its dims."""
+    if isinstance(value, torch.SymInt) and fixed(value) is None and not free_unbacked_symbols(value):
+        return value
+    return number_of(value, can_guard=False)
 
 
 def number_of(value: Any, can_guard: bool) -> int | float:

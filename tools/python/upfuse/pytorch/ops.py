@@ -1,22 +1,18 @@
-"""The spec's form of each ATen op."""
+"""The spec's form of the ATen ops that compute."""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch.fx import Node
 
 from upfuse.pytorch.calls import REDUCTIONS, Call, materialise
 from upfuse.pytorch.graphs import Unsupported, example, fixed, same_shape
+from upfuse.pytorch.handlers import Result, handles, per_axis, ranked, require_default
 from upfuse.pytorch.values import Value
-from upfuse.pytorch.writer import Weight
-
-# A result that a spec cannot give is an Unsupported, which is raised only if the graph uses it.
-Result = Value | tuple[Value | Unsupported, ...]
-Handler = Callable[[Call], Result]
-
-HANDLERS: dict[str, Handler] = {}
+from upfuse.pytorch.writer import Weight, matmul_math
 
 UNARY: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("relu", "relu6", "silu", "mish", "sigmoid", "tanh", "hardswish", "hardsigmoid"), ()),
@@ -36,32 +32,8 @@ BINARY = {name: name for name in ("add", "sub", "mul", "div", "pow", "minimum", 
 CLAMPS = ("clamp", "clip", "clamp_min", "clamp_max")
 
 
-def ranked(*names: str) -> list[str]:
-    return [f"{name}{rank}d" for name in names for rank in (1, 2, 3)]
-
-
 TRANSPOSED_CONVOLUTIONS = ranked("conv_transpose")
 CONVOLUTIONS = ranked("conv")
-
-
-def handles(*names: str) -> Callable[[Handler], Handler]:
-    def register(handler: Handler) -> Handler:
-        HANDLERS.update(dict.fromkeys(names, handler))
-        return handler
-
-    return register
-
-
-def require_default(call: Call, **defaults: Any) -> None:
-    for key, default in defaults.items():
-        if call.arguments.get(key, default) != default:
-            raise Unsupported(f"a spec has no {key}={call[key]!r}")
-
-
-def per_axis(call: Call, *keys: str) -> dict[str, Any]:
-    """Shortens [2, 2] to 2."""
-    given = call.pick(*keys).items()
-    return {key: value[0] if isinstance(value, list) and len(set(value)) == 1 else value for key, value in given}
 
 
 def combine(call: Call, kind: str, left: Value, right: Value | float) -> Value:
@@ -77,6 +49,21 @@ def operand(call: Call, argument: Any) -> Value | float:
     return call.value_of(argument) if isinstance(argument, Node) else argument
 
 
+def as_value(call: Call, operand: Value | float) -> Value:
+    if isinstance(operand, Value):
+        return operand
+    return Value.plain(call.writer.add_param(Weight(float(operand), ()), "number"), [])
+
+
+def emit_batched(call: Call, weights: dict[str, Weight], **arguments: Any) -> Value:
+    """For ops whose name has their number of spatial axes, and whose input may lack a batch axis."""
+    if call.result.dim() == int(call.name[-2]) + 2:
+        return call.emit_plain(call.name, weights, **arguments)
+    sample = materialise(call.writer, call.reshaped(call.input, [1, *call.input.shape]))
+    name = call.emit(call.name, sample, weights, **arguments)
+    return call.reshaped(Value.plain(name, [1, *call.result.shape]), call.result.shape)
+
+
 @handles(*TRANSPOSED_CONVOLUTIONS, *CONVOLUTIONS)
 def convolution(call: Call) -> Result:
     weights = call.weights("weight", "bias")
@@ -86,14 +73,29 @@ def convolution(call: Call) -> Result:
     arguments = {key: value for key, value in geometry.items() if usual.get(key) != value}
     arguments |= {} if "bias" in weights else {"bias": False}
     channels = int(call.result.shape[1 - len(weights["weight"].shape)])
-    return call.emit_plain(call.name, weights, out_channels=channels, **arguments)
+    return emit_batched(call, weights, out_channels=channels, **arguments)
+
+
+@handles("linear")
+def linear(call: Call) -> Result:
+    weights, value = call.weights("weight", "bias"), call.input
+    features = weights["weight"].shape[0]
+    if len(weights["weight"].shape) != 2 or ("bias" in weights and weights["bias"].shape != (features,)):
+        raise Unsupported("its weight must be a matrix, and its bias a vector")
+    if len(value.axes[-1]) != 1 or len(value.sizes) > len(value.axes):
+        value = Value.plain(materialise(call.writer, value), value.shape)
+    (axis,) = value.axes[-1]
+    arguments: dict[str, Any] = {} if "bias" in weights else {"bias": False}
+    arguments |= {"math": matmul_math()} if call.result.dtype == torch.float32 else {}
+    name = call.emit("linear", value.name, weights, out_features=features, dim=axis, **arguments)
+    return Value(name, [features if index == axis else size for index, size in enumerate(value.sizes)], value.axes)
 
 
 @handles(*ranked("avg_pool", "max_pool", "adaptive_avg_pool"))
 def pool(call: Call) -> Result:
     require_default(call, divisor_override=None)
     keys = ("output_size", "kernel_size", "stride", "padding", "dilation", "ceil_mode", "count_include_pad")
-    return call.emit_plain(call.name, **per_axis(call, *keys))
+    return emit_batched(call, {}, **per_axis(call, *keys))
 
 
 @handles(*ranked("adaptive_max_pool"))
@@ -113,11 +115,9 @@ def unary(call: Call) -> Result:
 def binary(call: Call) -> Result:
     require_default(call, rounding_mode=None)
     left, right = (operand(call, argument) for argument in list(call.arguments.values())[:2])
-    if not isinstance(left, Value):
-        left = Value.plain(call.writer.add_param(Weight(float(left), ()), "number"), [])
     if (alpha := call.arguments.get("alpha", 1)) != 1:
         right = combine(call, "mul", right, alpha) if isinstance(right, Value) else right * alpha
-    return combine(call, BINARY[call.name], left, right)
+    return combine(call, BINARY[call.name], as_value(call, left), right)
 
 
 @handles("rsub")
@@ -148,6 +148,11 @@ def clamp(call: Call) -> Result:
 def prelu(call: Call) -> Result:
     count = math.prod(call.weight("weight").shape)
     return call.emit_plain("prelu", {"weight": Weight(call["weight"], (count,))}, num_parameters=count)
+
+
+@handles("glu")
+def glu(call: Call) -> Result:
+    return call.emit_plain("glu", dim=call["dim"])
 
 
 def reduce(call: Call, kind: str, value: Value, dims: list[int], keepdim: bool) -> Value:
@@ -192,9 +197,23 @@ def softmax(call: Call) -> Result:
     return call.input.renamed(call.emit(call.name, call.input.name, dim=call.input.axes_behind(call.dims())))
 
 
+def normalise(call: Call, shape: list[int], emit: Callable[[dict[str, Weight]], Value], trailing_axes: int) -> Value:
+    """Applies a weight and a bias of `shape`: as the norm's own, or after it if they follow from an input."""
+    given = call.pick("weight", "bias")
+    if all(map(call.graph.is_constant, given.values())):
+        return emit(call.affine_weights(shape))
+    value = emit({})
+    for key, node in given.items():
+        style = call.reshaped(call.value_of(node), [*example(node).shape, *[1] * trailing_axes])
+        value = combine(call, "mul" if key == "weight" else "add", value, style)
+    return value
+
+
 def channel_norm(call: Call, kind: str, statistics: dict[str, Weight], **arguments: Any) -> Value:
-    affine = call.affine_weights([int(call.result.shape[1])])
-    return call.emit_plain(kind, affine | statistics, eps=call["eps"], affine=bool(affine), **arguments)
+    def emit(affine: dict[str, Weight]) -> Value:
+        return call.emit_plain(kind, affine | statistics, eps=call["eps"], affine=bool(affine), **arguments)
+
+    return normalise(call, [int(call.result.shape[1])], emit, call.result.dim() - 2)
 
 
 @handles("batch_norm", "instance_norm")
@@ -211,110 +230,17 @@ def group_norm(call: Call) -> Result:
     return channel_norm(call, "group_norm", {}, num_groups=call["num_groups"])
 
 
-@handles("layer_norm")
+@handles("layer_norm", "rms_norm")
 def layer_norm(call: Call) -> Result:
-    value = call.input
-    axes = value.axes_behind(range(-len(call["normalized_shape"]), 0))
-    affine = call.affine_weights([int(value.sizes[axis]) for axis in axes])
-    if affine and axes != sorted(axes):
-        raise Unsupported("its weights run along permuted axes")
-    return value.renamed(call.emit("layer_norm", value.name, affine, dim=axes, eps=call["eps"], affine=bool(affine)))
+    value, dims = call.input, range(-len(call["normalized_shape"]), 0)
+    axes = value.axes_behind(dims)
+    if call.pick("weight", "bias") and axes != sorted(axes):
+        value = Value.plain(materialise(call.writer, value), value.shape)
+        axes = value.axes_behind(dims)
 
+    def emit(affine: dict[str, Weight]) -> Value:
+        return value.renamed(
+            call.emit(call.name, value.name, affine, dim=axes, **call.pick("eps"), affine=bool(affine))
+        )
 
-def cut(call: Call, start: int | None, end: int | None, shape: Any) -> Value:
-    bounds: dict[str, Any] = {
-        key: bound for key, bound in (("start", start), ("end", end)) if bound not in (None, 2**63 - 1)
-    }
-    if bounds in ({}, {"start": 0}):
-        return replace(call.input)
-    name = call.emit("slice", materialise(call.writer, call.input), dim=call["dim"], **bounds)
-    return replace(Value.plain(name, shape), memory=call.input.memory, writes_seen=call.input.writes_seen)
-
-
-def end_of(start: int, length: int) -> int | None:
-    """Counted from the back, the end of the axis has no number."""
-    return None if start < 0 and start + length == 0 else start + length
-
-
-@handles("slice")
-def slice_(call: Call) -> Result:
-    require_default(call, step=1)
-    return cut(call, call["start"], call["end"], call.result.shape)
-
-
-@handles("narrow")
-def narrow(call: Call) -> Result:
-    if isinstance(call["start"], Node):
-        raise Unsupported("its start is a tensor")
-    return cut(call, call["start"], end_of(call["start"], call["length"]), call.result.shape)
-
-
-@handles("select")
-def select(call: Call) -> Result:
-    shape = list(example(call.source).shape)
-    shape[call["dim"]] = 1
-    return cut(call, call["index"], end_of(call["index"], 1), shape).reshaped(call.result.shape)
-
-
-@handles("chunk", "split", "split_with_sizes")
-def split(call: Call) -> Result:
-    pieces, start = [], 0
-    for piece in call.result:
-        length = fixed(piece.shape[call["dim"]])
-        if length is None:
-            raise Unsupported("it cuts an axis whose size may change")
-        pieces.append(cut(call, start, start + length, piece.shape))
-        start += length
-    return tuple(pieces)
-
-
-@handles("pad")
-def pad(call: Call) -> Result:
-    if call["mode"] == "circular":
-        raise Unsupported("a spec has no circular padding")
-    if not any(call["pad"]):
-        return copy(call)
-    return call.emit_plain("pad", **call.pick("pad", "mode", "value"))
-
-
-@handles("cat", "concat", "concatenate")
-def cat(call: Call) -> Result:
-    names = [materialise(call.writer, call.value_of(piece)) for piece in call["tensors"]]
-    return Value.plain(call.emit("cat", names[0], inputs=names, dim=call["dim"]), call.result.shape)
-
-
-@handles("view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze")
-def reshape(call: Call) -> Result:
-    return call.input.reshaped(call.result.shape)
-
-
-@handles("permute")
-def permute(call: Call) -> Result:
-    return call.input.permuted(call["dims"])
-
-
-@handles("transpose")
-def transpose(call: Call) -> Result:
-    order = list(range(len(call.input.axes)))
-    if not order:
-        return alias(call)
-    order[call["dim0"]], order[call["dim1"]] = order[call["dim1"]], order[call["dim0"]]
-    return call.input.permuted(order)
-
-
-@handles("clone")
-def copy(call: Call) -> Result:
-    return call.input.renamed(call.input.name)
-
-
-# The translator refuses any result of another dtype or device, so what is left of a conversion changes no value.
-@handles("alias", "detach", "contiguous", "to", "type_as")
-def alias(call: Call) -> Result:
-    return replace(call.input)
-
-
-@handles("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
-def dropout(call: Call) -> Result:
-    if call["train"] and call["p"] > 0:
-        raise Unsupported("it is random in training mode; call eval() on the module")
-    return call.input
+    return normalise(call, [int(value.sizes[axis]) for axis in axes], emit, 0)

@@ -94,7 +94,7 @@ def close(graph: DynamoGraph, anchor: Node, nodes: list[Node]) -> Region:
     for first, *_ in outputs.values():
         if not has_layout(example(first), layout) and not has_layout(example(first), "contiguous"):
             raise Unsupported(f"{first.name} has strides that no spec gives")
-    written = translator.finish(anchor.name, list(outputs), layout)
+    written = translator.finish(anchor.name, [first for first, *_ in outputs.values()], layout)
     if not written.inputs:
         raise Unsupported("it has no input")
     return Region(nodes, written, layout, list(outputs.values()))

@@ -6,9 +6,11 @@ from typing import Any
 
 import torch
 from torch.fx import Node
+from torch.utils._pytree import tree_leaves
 
 from upfuse._core import Spec
 from upfuse.pytorch.calls import Call, materialise
+from upfuse.pytorch.comparisons import COMPARISONS
 from upfuse.pytorch.conditions import Formula
 from upfuse.pytorch.graphs import (
     Expansion,
@@ -20,13 +22,22 @@ from upfuse.pytorch.graphs import (
     op_name,
     updates_statistics,
 )
-from upfuse.pytorch.operands import DTYPES, converts_safely, number_of, require_plain
-from upfuse.pytorch.ops import CONVOLUTIONS, HANDLERS, TRANSPOSED_CONVOLUTIONS, Result, reshape
+from upfuse.pytorch.handlers import HANDLERS, Result
+from upfuse.pytorch.movement import SIZE_ARGUMENTS, expand, reshape
+from upfuse.pytorch.operands import DTYPES, converts_safely, number_of, require_plain, size_of
+from upfuse.pytorch.ops import BINARY, CLAMPS, CONVOLUTIONS, TRANSPOSED_CONVOLUTIONS
 from upfuse.pytorch.values import Value
-from upfuse.pytorch.writer import Weight, Writer, Written
+from upfuse.pytorch.writer import Op, Weight, Writer, Written
 
+MULTIPLYING = {*CONVOLUTIONS, *TRANSPOSED_CONVOLUTIONS, "linear"}
 # PyTorch itself converts the operands of these to the dtype of the result.
-CONVERTING = {*CONVOLUTIONS, *TRANSPOSED_CONVOLUTIONS, "to", "type_as"}
+CONVERTING = {*MULTIPLYING, "to", "type_as"}
+# A float32 result of these may need float32's range, though an operand fits 16 bits.
+GROWING = {
+    *BINARY,
+    *CLAMPS,
+    *("rsub", "square", "exp", "reciprocal", "rsqrt", "sum", "var", "std", "max", "min", "where", "masked_fill"),
+}
 
 
 def module_path(node: Node) -> str:
@@ -36,13 +47,17 @@ def module_path(node: Node) -> str:
 
 
 class Translator:
-    """All results have the dtype and device of `like`. Nodes that were not added become inputs or params."""
+    """All results have the dtype and device of `like`. Nodes that were not added become inputs or params.
 
-    def __init__(self, graph: Graph, like: torch.Tensor) -> None:
-        if like.dtype not in DTYPES:
-            raise Unsupported(f"a spec holds float32, float16 or bfloat16, not {like.dtype}")
-        self._graph, self._dtype, self._device = graph, like.dtype, like.device
-        self._writer = Writer(graph.checkpoint_names())
+    With `body`, that is the spec's dtype instead, and any tensor but the result of a convolution may also be float32.
+    """
+
+    def __init__(self, graph: Graph, like: torch.Tensor, body: torch.dtype | None = None) -> None:
+        self._graph, self._dtype, self._device = graph, body or like.dtype, like.device
+        if self._dtype not in DTYPES:
+            raise Unsupported(f"a spec holds float32, float16 or bfloat16, not {self._dtype}")
+        self._dtypes = {self._dtype, torch.float32} if body else {self._dtype}
+        self._writer = Writer(graph.checkpoint_names(), len(self._dtypes) > 1)
         self._results: dict[Node, Result | Unsupported] = {}
 
     def add(self, node: Node) -> None:
@@ -56,11 +71,20 @@ class Translator:
             elif isinstance(example(call), torch.Tensor | tuple | list):
                 self._results[call] = self._translate(call, expansion, module_path(node))
         result = expansion.result
-        self._check_type(example(node))
+        self._check_type(example(node), {*self._dtypes, torch.bool})
         if isinstance(result, tuple | list):
             self._results[node] = tuple(self._part(part) for part in result)
         elif result is not node:
             self._results[node] = self.value_of(expansion.sources.get(result, result))
+
+    def pass_over(self, node: Node) -> None:
+        """Gives a refused node results that no spec has, so that the nodes after it can be tried."""
+
+        def stand_in(result: Any) -> Value:
+            return Value.plain(node.name, getattr(result, "shape", ()))
+
+        result = example(node)
+        self._results[node] = tuple(map(stand_in, result)) if isinstance(result, tuple | list) else stand_in(result)
 
     def value_of(self, node: Node) -> Value:
         if node not in self._results:
@@ -75,14 +99,16 @@ class Translator:
         return value
 
     def finish(
-        self, name: str, outputs: Sequence[Value], layout: str, assumptions: Sequence[Formula] | None = None
+        self, name: str, outputs: Sequence[Node], layout: str, assumptions: Sequence[Formula] | None = None
     ) -> Written:
-        names: list[str] = []
-        for value in outputs:
-            names.append(materialise(self._writer, value))
-            if names[-1] in names[:-1] or names[-1] not in self._writer.ops:
-                names[-1] = self._writer.add_copy(names[-1])
-        written = self._writer.finish(name, names, self._dtype, layout, assumptions)
+        dtypes: dict[str, torch.dtype] = {}
+        for node in outputs:
+            self._check_type(example(node), self._dtypes)
+            output = materialise(self._writer, self.value_of(node))
+            if output in dtypes or output not in self._writer.ops:
+                output = self._writer.add_copy(output)
+            dtypes[output] = example(node).dtype
+        written = self._writer.finish(name, dtypes, self._dtype, layout, assumptions)
         Spec.from_string(written.yaml, name)
         return written
 
@@ -112,9 +138,15 @@ class Translator:
         value.memory.is_weight = self._graph.is_constant(node)
         return value
 
-    def _check_type(self, result: Any) -> None:
+    def _widened(self, node: Node) -> Value:
+        value = self.value_of(node)
+        if value.memory.is_weight:
+            return value
+        return value.renamed(self._writer.add_op(Op("to", value.name, {"dtype": "float32"}), ["to"]))
+
+    def _check_type(self, result: Any, dtypes: set[torch.dtype]) -> None:
         tensor = result[0] if isinstance(result, tuple | list) else result
-        if (tensor.dtype, tensor.device) != (self._dtype, self._device):
+        if tensor.dtype not in dtypes or tensor.device != self._device:
             raise Unsupported(
                 f"its result is {tensor.dtype} on {tensor.device}, but the spec is {self._dtype} on {self._device}"
             )
@@ -124,19 +156,24 @@ class Translator:
         tensor = example(node)
         require_plain(tensor, f"'{node.name}'")
         # An input is converted to the spec's dtype before the run.
-        if not (converts_safely(tensor.dtype, self._dtype) or op in CONVERTING or self._graph.is_param(node)):
+        is_kept = tensor.dtype in self._dtypes or converts_safely(tensor.dtype, self._dtype)
+        if not (is_kept or op in CONVERTING or self._graph.is_param(node)):
             raise Unsupported(f"'{node.name}' is {tensor.dtype}, and would be rounded to {self._dtype}")
 
     def _translate(self, node: Node, expansion: Expansion, path: str) -> Result:
         name = op_name(node)
         if name not in HANDLERS or node.target is torch.ops.aten.view.dtype:
             raise Unsupported("a spec has no such op")
-        self._check_type(example(node))
+        dtypes = {self._dtype} if name in MULTIPLYING else self._dtypes
+        self._check_type(example(node), dtypes | {torch.bool} if name in COMPARISONS else dtypes)
         # A reshape is read off its result, so its sizes may be any expression.
         given = arguments_of(node)
-        arguments = dict(list(given.items())[:1]) if HANDLERS[name] is reshape else given
-        arguments = {key: self._resolve(argument, expansion, name) for key, argument in arguments.items()}
-        call = Call(name, arguments, example(node), self._graph, self._writer, self.value_of, path)
+        arguments = dict(list(given.items())[:1]) if HANDLERS[name] in (reshape, expand) else given
+        sizes = SIZE_ARGUMENTS.get(name, ())
+        arguments = {key: self._resolve(argument, expansion, name, key in sizes) for key, argument in arguments.items()}
+        widens = self._writer.mixes_dtypes and name in GROWING and tree_leaves(example(node))[0].dtype == torch.float32
+        value_of = self._widened if widens else self.value_of
+        call = Call(name, arguments, example(node), self._graph, self._writer, value_of, path)
         if updates_statistics(node) and not self._graph.drops_side_effects:
             raise Unsupported("it updates running statistics")
         result = HANDLERS[name](call)
@@ -144,22 +181,22 @@ class Translator:
             return result
         if "out" in given or not isinstance(result, Value) or torch.Tag.inplace_view in node.target.tags:
             raise Unsupported("a spec has no form for this way of writing in place")
-        target = call.input
+        target = self.value_of(call.source)
         if target.memory.is_weight or (target.memory.is_given and not self._graph.drops_side_effects):
             raise Unsupported("it changes a weight or an input in place")
         target.overwrite(result)
         return target
 
-    def _resolve(self, argument: Any, expansion: Expansion, op: str) -> Any:
+    def _resolve(self, argument: Any, expansion: Expansion, op: str, is_size: bool) -> Any:
         """Turns nodes into numbers, or into the nodes under which their results are known."""
         if isinstance(argument, tuple | list):
-            return [self._resolve(entry, expansion, op) for entry in argument]
+            return [self._resolve(entry, expansion, op, is_size) for entry in argument]
         if isinstance(argument, complex):
             raise Unsupported("one of its arguments is complex")
         if not isinstance(argument, Node):
             return argument
         if not isinstance(example(argument), torch.Tensor):
-            return number_of(example(argument), self._graph.can_guard)
+            return size_of(example(argument)) if is_size else number_of(example(argument), self._graph.can_guard)
         source = expansion.sources.get(argument, argument)
         self._check_operand(source, op)
         return source

@@ -1,7 +1,7 @@
 """Tensors of a graph in terms of a spec's values.
 
-A spec has no reshape or permute. A value instead remembers how the graph views it, so that an op on the view can
-become an op on the axes behind it.
+A value remembers how the graph views it, so that an op on the view can become an op on the axes behind it. A reshape
+or a permute is written only where that fails.
 """
 
 import math
@@ -37,6 +37,15 @@ class Value:
     def is_stale(self) -> bool:
         return self.writes_seen != self.memory.writes
 
+    @property
+    def shape(self) -> list[Size]:
+        """That of the graph's tensor."""
+        return [math.prod(self.sizes[axis] for axis in axes) for axes in self.axes]
+
+    def viewed_as(self, name: str, shape: Sequence[Size]) -> "Value":
+        """Another value of the spec, for a tensor that may share this one's memory."""
+        return replace(Value.plain(name, shape), memory=self.memory, writes_seen=self.writes_seen)
+
     def renamed(self, name: str) -> "Value":
         """A new tensor that is viewed in the same way."""
         return Value(name, self.sizes, self.axes)
@@ -54,23 +63,11 @@ class Value:
             raise Unsupported("it works along an axis that a view added")
         return axes
 
-    def surplus_axes(self) -> list[int]:
-        """The axes of size 1 that the spec's value must lose to have the shape of the graph's tensor."""
-        kept: list[int] = []
-        for dim in range(len(self.axes)):
-            start = kept[-1] + 1 if kept else 0
-            following = range(start, len(self.sizes))
-            long = self.long_axes(dim)
-            match = long or tuple(axis for axis in following if same_size(self.sizes[axis], 1))[:1]
-            if len(match) != 1 or match[0] < start:
-                raise Unsupported("it needs a reshape or permute, which only softmax, norms and reductions can absorb")
-            kept.append(match[0])
-        return [axis for axis in range(len(self.sizes)) if axis not in kept]
-
     def permuted(self, order: Sequence[int]) -> "Value":
         return replace(self, axes=[self.axes[dim] for dim in order])
 
-    def reshaped(self, shape: Sequence[Size]) -> "Value":
+    def merged(self, shape: Sequence[Size]) -> "Value | None":
+        """The view of this shape, unless it splits an axis."""
         pending = [axis for dim in range(len(self.axes)) for axis in self.long_axes(dim)]
         spare = [axis for axis, size in enumerate(self.sizes) if same_size(size, 1)]
         axes: list[tuple[int, ...]] = []
@@ -78,10 +75,10 @@ class Value:
             merged: list[int] = []
             while not same_size(math.prod(self.sizes[axis] for axis in merged), size):
                 if not pending:
-                    raise Unsupported("a spec cannot split an axis")
+                    return None
                 merged.append(pending.pop(0))
             axes.append(tuple(merged) or ((spare.pop(0),) if spare else ()))
-        return replace(self, axes=axes)
+        return None if pending else replace(self, axes=axes)
 
     def reduced(self, name: str, dims: Sequence[int], keepdim: bool) -> "Value":
         """The result of a reduction that the spec does with keepdim."""

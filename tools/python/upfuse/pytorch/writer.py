@@ -11,8 +11,11 @@ import torch
 import yaml
 from torch.fx import Node
 
-from upfuse.pytorch.conditions import Formula, write_conditions
+from upfuse.pytorch.conditions import Formula, write_conditions, write_size
 from upfuse.pytorch.graphs import Size, Unsupported, example, fixed
+
+# The arguments of an op that hold a number or the name of a value.
+OPERAND_KEYS = ("condition", "other")
 
 
 class Weight(NamedTuple):
@@ -34,8 +37,8 @@ class Op:
     weights: dict[str, Weight] = field(default_factory=dict)
 
     def operands(self) -> list[str]:
-        other = self.arguments.get("other")
-        return [self.source, *self.arguments.get("inputs", ()), *([other] if isinstance(other, str) else [])]
+        others = [other for other in map(self.arguments.get, OPERAND_KEYS) if isinstance(other, str)]
+        return [self.source, *self.arguments.get("inputs", ()), *others]
 
 
 class Written(NamedTuple):
@@ -52,8 +55,27 @@ def convolution_math() -> str:
     return "tf32" if torch.backends.cudnn.conv.fp32_precision == "tf32" else "ieee"
 
 
+def matmul_math() -> str:
+    return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "ieee"
+
+
+def name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def with_formulas(argument: Any, dims: Mapping[Formula, str]) -> Any:
+    if isinstance(argument, list):
+        return [with_formulas(entry, dims) for entry in argument]
+    if not isinstance(argument, torch.SymInt):
+        return argument
+    return write_size(argument.node.expr, dims) if fixed(argument) is None else fixed(argument)
+
+
 class Writer:
-    def __init__(self, checkpoint_names: Mapping[Node, str]) -> None:
+    """With `mixes_dtypes`, float32 tensors stay so in a spec of 16 bits."""
+
+    def __init__(self, checkpoint_names: Mapping[Node, str], mixes_dtypes: bool) -> None:
+        self.mixes_dtypes = mixes_dtypes
         self.inputs: dict[str, Node] = {}
         self.params: dict[str, Weight] = {}
         self.ops: dict[str, Op] = {}
@@ -75,10 +97,11 @@ class Writer:
 
     def add_op(self, op: Op, suggestions: Sequence[str]) -> str:
         """Names the op so that its weights have their names in the checkpoint, where that is possible."""
-        other = op.arguments.get("other")
-        if isinstance(other, str) and re.fullmatch(r"[\d.]+", other):
-            # The spec would read this name, a layer's place in a Sequential, as a number.
-            op.arguments["other"] = self.add_copy(other)
+        for key in OPERAND_KEYS:
+            other = op.arguments.get(key)
+            if isinstance(other, str) and re.fullmatch(r"[\d.]+", other):
+                # The spec would read this name, a layer's place in a Sequential, as a number.
+                op.arguments[key] = self.add_copy(other)
         known = [self._checkpoint_names.get(weight.source, "") for weight in op.weights.values()]
         prefixes = [name.rpartition(".")[0] for name in known if "." in name]
         name = self._claim([*prefixes, *suggestions], op.weights)
@@ -90,7 +113,12 @@ class Writer:
         return self.add_op(Op("mul", name, {"other": 1}), ["copy"])
 
     def finish(
-        self, name: str, outputs: Sequence[str], dtype: torch.dtype, layout: str, assumptions: Sequence[Formula] | None
+        self,
+        name: str,
+        outputs: Mapping[str, torch.dtype],
+        dtype: torch.dtype,
+        layout: str,
+        assumptions: Sequence[Formula] | None,
     ) -> Written:
         """The spec of all that the outputs need. `assumptions` is None where PyTorch checks them itself."""
         needed = set(outputs)
@@ -101,9 +129,10 @@ class Writer:
         if not ops:
             raise Unsupported("its results are not computed from its inputs by any op")
 
-        lines = [f"name: {flow(name)}", f"dtype: {str(dtype).removeprefix('torch.')}"]
+        lines = [f"name: {flow(name)}", f"dtype: {name_of(dtype)}"]
         lines += [f"math: {convolution_math()}"] if dtype == torch.float32 else []
-        lines += [f"layout: {layout}", *self._input_lines(assumptions)]
+        input_lines, dims = self._input_lines(assumptions)
+        lines += [f"layout: {layout}", *input_lines]
         lines += ["params:"] if params else []
         lines += [f"  {flow(key)}: {flow(list(weight.shape))}" for key, weight in params.items()]
         lines.append("ops:")
@@ -115,14 +144,18 @@ class Writer:
             # An op without a name is called by its index, which a layer of a Sequential may have taken.
             arguments = {"name": result} if op.weights or result in referred or str(index) in self._taken else {}
             arguments |= {"input": op.source} if op.source != previous else {}
-            arguments |= op.arguments
+            arguments |= {key: with_formulas(argument, dims) for key, argument in op.arguments.items()}
             lines.append(f"  - {op.kind}: {flow(arguments)}" if arguments else f"  - {op.kind}")
             previous = result
         lines.append(f"outputs: {flow(list(outputs))}")
+        dtypes = {key: example(node).dtype for key, node in self.inputs.items()} | dict(outputs)
+        if self.mixes_dtypes and (others := {key: name_of(own) for key, own in dtypes.items() if own != dtype}):
+            lines.append(f"dtypes: {flow(others)}")
         weights = {f"{result}.{part}": weight for result, op in ops.items() for part, weight in op.weights.items()}
         return Written("\n".join(lines) + "\n", list(self.inputs.values()), params | weights)
 
-    def _input_lines(self, assumptions: Sequence[Formula] | None) -> list[str]:
+    def _input_lines(self, assumptions: Sequence[Formula] | None) -> tuple[list[str], dict[Formula, str]]:
+        """The lines, and the names that they give to sizes."""
         dims: dict[Formula, tuple[str, int]] = {}
 
         def entry(size: Size, name: str) -> int | str:
@@ -140,7 +173,7 @@ class Writer:
         names = {size: name for size, (name, _) in dims.items()}
         if assumptions is not None and (conditions := write_conditions(assumptions, names)):
             lines += ["conditions:", *(f"  - {flow(condition)}" for condition in conditions)]
-        return lines
+        return lines, names
 
     def _claim(self, suggestions: Sequence[str], weights: Mapping[str, Weight] | None = None) -> str:
         def names(name: str) -> dict[str, Node | float | None]:

@@ -1,0 +1,68 @@
+// Moves a pointwise op in front of a permutation, a repetition or a padding. It then has no more elements to work on,
+// and can join the kernel that computes them, while the movement meets the next one or a convolution.
+
+#include <llvm/ADT/STLExtras.h>
+
+#include "compiler/passes/rules.h"
+
+namespace upfuse::compiler {
+namespace {
+
+using namespace ir;
+
+bool can_wait(const Match& match, NodeId id) {
+  const Node& node = match.graph[id];
+  const auto* reindex = node.as<Reindex>();
+  if (reindex == nullptr || !reindex->map.guards.empty() || node.shape != match.node.shape) return false;
+  const Node& source = match.graph[node.operands[0]];
+  const auto reads = match.reads.find(id);
+  // Crops move the other way.
+  return reads != match.reads.end() && reads->second == llvm::count(match.node.operands, id) && !source.known_at_bind &&
+         source.rank() == node.rank() && !reindex->map.crop_offsets(node.shape) &&
+         product(hints(source.shape)) <= product(hints(node.shape));
+}
+
+/// What gives the operand `id` when it is moved as in `moved`, if that takes no work at a run.
+Replacement before_the_move(Graph& graph, NodeId id, const Node& moved) {
+  const Node node = graph[id];
+  const Shape source = graph[moved.operands[0]].shape;
+  const Shape& coordinates = moved.as<Reindex>()->map.coordinates;
+  if (const auto* reindex = node.as<Reindex>(); reindex != nullptr && !node.known_at_bind) {
+    const bool is_alike = node.shape == moved.shape && graph[node.operands[0]].shape == source &&
+                          reindex->map.coordinates == coordinates && reindex->map.guards.empty();
+    return is_alike ? Replacement(node.operands[0]) : Replacement();
+  }
+  if (node.shape.empty()) return id;
+  if (!node.known_at_bind) return {};
+  Shape shape(source.size(), 1);
+  IndexMap map{Shape(node.rank())};
+  for (int own = 0, axis = moved.rank() - node.rank(); own < node.rank(); ++own, ++axis) {
+    if (node.shape[own] == 1) continue;
+    const auto from =
+        static_cast<int>(llvm::find(coordinates, Size::coordinate(axis, node.shape[own])) - coordinates.begin());
+    if (from == std::ssize(source) || source[from] != node.shape[own]) return {};
+    shape[from] = source[from];
+    map.coordinates[own] = Size::coordinate(from, shape[from]);
+  }
+  return graph.add({Reindex{map}, {id}, shape});
+}
+
+}  // namespace
+
+Replacement move_data_later(const Match& match) {
+  if (match.node.as<Pointwise>() == nullptr || match.node.is("copy")) return {};
+  const auto found = llvm::find_if(match.node.operands, [&](NodeId id) { return can_wait(match, id); });
+  if (found == match.node.operands.end()) return {};
+  Node moved = match.graph[*found];
+  Node earlier = match.node;
+  earlier.shape = match.graph[moved.operands[0]].shape;
+  for (NodeId& operand : earlier.operands) {
+    const Replacement unmoved = before_the_move(match.graph, operand, moved);
+    if (!unmoved) return {};
+    operand = *unmoved;
+  }
+  moved.operands = {match.graph.add(earlier)};
+  return match.graph.add(moved);
+}
+
+}  // namespace upfuse::compiler

@@ -1,0 +1,199 @@
+// Rules that turn a convolution, with the upsampling before it or the pixel shuffle after it, into a transposed one.
+
+#include <llvm/ADT/STLExtras.h>
+
+#include <set>
+
+#include "compiler/passes/rules.h"
+
+namespace upfuse::compiler {
+namespace {
+
+using namespace ir;
+
+constexpr int64_t kMaxTaps = 64;
+
+/// How often a Reindex reads each pixel along each spatial axis, if it only stretches them so and keeps the batch.
+std::optional<Ints> stretch_of(const Graph& graph, const Node& node) {
+  const auto* reindex = node.as<Reindex>();
+  if (reindex == nullptr || !reindex->map.guards.empty() || node.rank() < 3) return {};
+  const Shape& source = graph[node.operands[0]].shape;
+  const Shape& coordinates = reindex->map.coordinates;
+  const Shape own = IndexMap::identity(node.shape).coordinates;
+  if (source.size() != own.size() || source[0] != node.shape[0] || coordinates[0] != own[0]) return {};
+  Ints factors;
+  for (int axis = 2; axis < node.rank(); ++axis) {
+    const int64_t factor = factors.emplace_back(node.shape[axis].hint() / source[axis].hint());
+    if (node.shape[axis] != source[axis] * factor || coordinates[axis] != floor_div(own[axis], factor)) return {};
+  }
+  return product(factors) > 1 ? std::optional(factors) : std::nullopt;
+}
+
+/// The axis that gives what `axis` does on an input with each element repeated `factor` times.
+ConvAxis upsampled_axis(const ConvAxis& axis, int64_t factor) {
+  // Copy j of an input meets tap k at `dilation * k + j`.
+  const int64_t reach = axis.dilation * (axis.kernel - 1);
+  const int64_t lowest = std::min<int64_t>(0, reach);
+  ConvAxis upsampled{std::abs(reach) + factor, factor, axis.down, 1, axis.shift - lowest};
+  upsampled.mix.assign(upsampled.kernel, std::vector<float>(axis.kernel));
+  for (int64_t k = 0; k < axis.kernel; ++k) {
+    for (int64_t j = 0; j < factor; ++j) upsampled.mix[axis.dilation * k + j - lowest][k] = 1;
+  }
+  return upsampled;
+}
+
+/// Applies a pixel shuffle to the convolutions and pointwise ops that only it reads.
+class ShuffleFolder {
+ public:
+  ShuffleFolder(const Match& match, Ints factors)
+      : graph_(match.graph),
+        shuffle_(match.node),
+        coordinates_(shuffle_.as<Reindex>()->map.coordinates),
+        source_(match.operand(0).shape),
+        factors_(std::move(factors)) {}
+
+  /// Whether it spreads channels over the pixels of each cell, in the same way for all cells and samples.
+  [[nodiscard]] bool is_shuffle() const {
+    std::vector<Size> dims;
+    coordinates_[1].list_dims(dims);
+    if (!dims.empty() || !source_[1].is_fixed() || shuffle_.shape[1] * product(factors_) != source_[1]) return false;
+    for (int axis = 0; axis < shuffle_.rank(); ++axis) {
+      if (axis == 1 || (axis > 1 && source_[axis] == 1)) continue;
+      Shape next = IndexMap::identity(shuffle_.shape).coordinates;
+      next[axis] = next[axis] + (axis == 0 ? 1 : factors_[axis - 2]);
+      if (coordinates_[1].with_coordinates(next) != coordinates_[1]) return false;
+    }
+    return true;
+  }
+
+  Replacement run(const std::map<NodeId, int>& reads) {
+    // Operands come before their users, so all readers of the last open node have been seen.
+    std::map<NodeId, int> open{{shuffle_.operands[0], 1}};
+    std::set<NodeId> own;
+    while (!open.empty()) {
+      const auto [id, count] = *open.rbegin();
+      open.erase(id);
+      const Node& node = graph_[id];
+      if (!reads.contains(id) || reads.at(id) != count || node.shape != source_) continue;
+      if (node.as<Pointwise>() == nullptr && !takes_shuffle(node)) continue;
+      own.insert(id);
+      if (node.as<Pointwise>() == nullptr) continue;
+      for (const NodeId operand : node.operands) ++open[operand];
+    }
+    for (const NodeId id : own) {
+      Node node = graph_[id];
+      if (node.as<Convolution>() != nullptr) {
+        folded_[id] = fold(node);
+      } else if (llvm::any_of(node.operands, [&](NodeId operand) { return folded_.contains(operand); })) {
+        for (NodeId& operand : node.operands) operand = shuffled(operand);
+        node.shape = shuffle_.shape;
+        folded_[id] = graph_.add(node);
+      }
+    }
+    return folded_.empty() ? Replacement() : folded_.at(shuffle_.operands[0]);
+  }
+
+ private:
+  [[nodiscard]] bool takes_shuffle(const Node& node) const {
+    const auto* conv = node.as<Convolution>();
+    if (conv == nullptr || conv->groups != 1) return false;
+    for (size_t i = 0; i < factors_.size(); ++i) {
+      const ConvAxis& axis = conv->axes[i];
+      const bool is_dense = axis.up == 1 && axis.down == 1 && (axis.kernel == 1 || std::abs(axis.dilation) == 1);
+      if (factors_[i] > 1 && (!is_dense || !axis.mix.empty() || axis.kernel * factors_[i] > kMaxTaps)) return false;
+    }
+    return true;
+  }
+
+  /// `id`, which broadcasts to the shuffle's operand, after the shuffle.
+  NodeId shuffled(NodeId id) {
+    if (folded_.contains(id)) return folded_.at(id);
+    const Shape own = graph_[id].shape;
+    if (elements(own) == 1) return id;
+    IndexMap map{Shape(coordinates_.end() - std::ssize(own), coordinates_.end())};
+    for (size_t axis = 0; axis < own.size(); ++axis) {
+      if (own[axis] == 1) map.coordinates[axis] = 0;
+    }
+    Shape shape = shuffle_.shape;
+    if (is_constant_along(own, shuffle_.rank(), 0)) shape[0] = 1;
+    return graph_.add({Reindex{map}, {id}, shape});
+  }
+
+  /// Tap `factor * k + p` of the result is a tap of the channel that goes to pixel p of a cell.
+  NodeId fold(Node node) {
+    auto& conv = std::get<Convolution>(node.detail);
+    const int outputs = conv.transposed ? 1 : 0;
+    NodeId& weight = node.operands[Convolution::Weight];
+    Shape filters = graph_[weight].shape;
+    filters[outputs] = shuffle_.shape[1];
+    for (size_t i = 0; i < factors_.size(); ++i) filters[i + 2] = filters[i + 2] * factors_[i];
+    IndexMap map = IndexMap::identity(filters);
+    Shape in_cell{0, map.coordinates[outputs]};
+    for (size_t i = 0; i < factors_.size(); ++i) {
+      const int64_t factor = factors_[i];
+      Size& tap = map.coordinates[i + 2];
+      in_cell.push_back(floor_mod(tap, factor));
+      if (factor == 1) continue;
+      ConvAxis& axis = conv.axes[i];
+      const bool is_reversed = axis.dilation < 0;
+      tap = is_reversed ? axis.kernel - 1 - floor_div(tap, factor) : floor_div(tap, factor);
+      axis = {axis.kernel * factor, factor, 1, 1, (axis.shift + (is_reversed ? axis.kernel - 1 : 0)) * factor};
+    }
+    map.coordinates[outputs] = coordinates_[1].with_coordinates(in_cell);
+    weight = graph_.add({Reindex{map}, {weight}, filters});
+    conv.reshaped = true;
+    node.shape = shuffle_.shape;
+    // These now differ between the pixels of a cell.
+    const NodeId scale = shuffled(std::exchange(node.operands[Convolution::Scale], graph_.constant(1)));
+    const NodeId bias = shuffled(std::exchange(node.operands[Convolution::Bias], graph_.constant(0)));
+    NodeId result = graph_.add(node);
+    if (graph_.constant_value(scale) != 1.0F) result = graph_.apply("mul", {result, scale});
+    return graph_.constant_value(bias) == 0.0F ? result : graph_.apply("add", {result, bias});
+  }
+
+  Graph& graph_;
+  const Node& shuffle_;
+  Shape coordinates_, source_;
+  Ints factors_;
+  std::map<NodeId, NodeId> folded_;
+};
+
+}  // namespace
+
+Replacement fold_upsampling(const Match& match) {
+  if (match.node.as<Convolution>() == nullptr) return {};
+  const Node input = match.operand(Convolution::Input);
+  const std::optional<Ints> factors = stretch_of(match.graph, input);
+  if (!factors || match.graph[input.operands[0]].shape[1] != input.shape[1] ||
+      input.as<Reindex>()->map.coordinates[1] != Size::coordinate(1, input.shape[1])) {
+    return {};
+  }
+  Node node = match.node;
+  auto& conv = std::get<Convolution>(node.detail);
+  bool saves = false;
+  for (size_t i = 0; i < conv.axes.size(); ++i) {
+    const int64_t factor = (*factors)[i];
+    if (factor == 1) continue;
+    ConvAxis& axis = conv.axes[i];
+    const int64_t spacing = axis.kernel == 1 ? 0 : std::abs(axis.dilation);
+    // Taps further apart would leave some of weight 0 between them, which turn an infinite input into NaN.
+    if (axis.up != 1 || !axis.mix.empty() || spacing > factor || spacing * axis.kernel + factor > kMaxTaps) return {};
+    const ConvAxis upsampled = upsampled_axis(axis, factor);
+    saves |= upsampled.kernel < axis.kernel * factor;
+    axis = upsampled;
+  }
+  if (!saves) return {};
+  conv.reshaped = true;
+  node.operands[Convolution::Input] = input.operands[0];
+  if (input.origin) node.absorbed.push_back(input.origin->op);
+  return match.graph.add(node);
+}
+
+Replacement fold_pixel_shuffle(const Match& match) {
+  const std::optional<Ints> factors = stretch_of(match.graph, match.node);
+  if (!factors) return {};
+  ShuffleFolder folder(match, *factors);
+  return folder.is_shuffle() ? folder.run(match.reads) : Replacement();
+}
+
+}  // namespace upfuse::compiler

@@ -1,0 +1,99 @@
+#include <array>
+#include <cmath>
+
+#include "ir/spec/limits.h"
+#include "ir/spec/op_readers.h"
+#include "ir/text.h"
+
+namespace upfuse::ir {
+namespace {
+
+ResizeOp::Mode read_mode(const OpContext& op) {
+  const std::optional<Item> given = op.arguments.find("mode");
+  if (!given) return ResizeOp::Nearest;
+  struct Meaning {
+    ResizeOp::Mode mode;
+    /// Of the input; 0 for any.
+    int rank;
+  };
+  using enum ResizeOp::Mode;
+  constexpr std::array<Meaning, 6> kMeanings{
+      {{Nearest, 0}, {NearestExact, 0}, {Linear, 3}, {Linear, 4}, {Linear, 5}, {Cubic, 4}}};
+  const auto [mode, rank] =
+      kMeanings.at(given->choice({"nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic"}));
+  if (rank != 0 && rank != op.rank()) {
+    given->fail(str("mode ", quote(given->text()), " needs an input of ", rank, " axes, but gets ",
+                    bracketed(hints(op.input))));
+  }
+  return mode;
+}
+
+/// PyTorch rounds the product down, in double precision.
+Size scaled_size(const OpContext& op, int axis, const Item& item) {
+  constexpr int64_t kFinestFraction = 1024;
+  const double factor = item.number();
+  if (!(factor >= 1.0 / kMaxWindow && factor <= kMaxWindow))
+    item.fail(str("scale_factor must lie between 1/", kMaxWindow, " and ", kMaxWindow));
+  const Size& size = op.input[axis];
+  const double parts = factor * kFinestFraction;
+  if (!size.is_fixed() && parts != std::floor(parts)) {
+    item.fail(
+        str("along an axis from dims, scale_factor must be a multiple of 1/", kFinestFraction, "; give size instead"));
+  }
+  Size scaled = size.is_fixed() ? static_cast<int64_t>(static_cast<double>(size.hint()) * factor)
+                                : floor_div(size * static_cast<int64_t>(parts), kFinestFraction);
+  // Some of PyTorch's kernels then copy the axis, and others stretch it.
+  if (factor > 1) {
+    op.scope.require(max(scaled - size - 1, 1 - size), item,
+                     str("scale_factor ", item.text(), " is too near 1 to change the size of axis ", axis));
+  }
+  return scaled;
+}
+
+/// Empty unless each element is only repeated, a whole number of times.
+std::optional<RepeatOp> as_repeats(const ResizeOp& resize, const Shape& input, const Shape& shape) {
+  if (resize.mode != ResizeOp::Nearest && resize.mode != ResizeOp::NearestExact) return {};
+  RepeatOp repeat{{1, 1}};
+  for (size_t axis = 2; axis < shape.size(); ++axis) {
+    const int64_t times = repeat.repeats.emplace_back(shape[axis].hint() / input[axis].hint());
+    if (times > kMaxWindow || shape[axis] != input[axis] * times) return {};
+    if (!resize.factors.empty() && resize.factors[axis - 2] != static_cast<double>(times)) return {};
+    // For some factors, such as 41, PyTorch's float32 coordinates fall just short of the next element.
+    const auto real = static_cast<float>(times);
+    if (resize.mode == ResizeOp::Nearest && real * (1 / real) < 1) return {};
+  }
+  return repeat;
+}
+
+}  // namespace
+
+ReadOp read_interpolate(const OpContext& op) {
+  op.require_rank(3, 5);
+  const bool by_size = op.arguments.find("size").has_value();
+  if (by_size == op.arguments.find("scale_factor").has_value())
+    op.arguments.place_of("size").fail("interpolate needs either 'size' or 'scale_factor'");
+  ResizeOp resize{read_mode(op), op.arguments.flag("align_corners", false)};
+  if (resize.align_corners && resize.mode != ResizeOp::Linear && resize.mode != ResizeOp::Cubic)
+    op.arguments.place_of("align_corners").fail("align_corners needs a linear or cubic mode");
+  const std::string_view key = by_size ? "size" : "scale_factor";
+  Shape shape{op.input[0], op.input[1]};
+  for (const Item& entry : op.spatial_entries(key)) {
+    const auto axis = static_cast<int>(shape.size());
+    shape.push_back(by_size ? op.size(entry, 1) : scaled_size(op, axis, entry));
+    op.require_not_empty(shape.back(), axis, key);
+    if (!by_size) resize.factors.push_back(entry.number());
+  }
+  if (const std::optional<RepeatOp> repeat = as_repeats(resize, op.input, shape)) return {*repeat, shape};
+  return {resize, shape};
+}
+
+ReadOp read_repeat_interleave(const OpContext& op) {
+  const int axis = op.axis(op.arguments.require("dim"));
+  RepeatOp repeat{Ints(op.rank(), 1)};
+  repeat.repeats[axis] = op.arguments.require("repeats").integer(1, kMaxWindow);
+  Shape shape = op.input;
+  shape[axis] = shape[axis] * repeat.repeats[axis];
+  return {repeat, shape};
+}
+
+}  // namespace upfuse::ir
