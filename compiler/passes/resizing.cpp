@@ -16,7 +16,8 @@ Fraction reduced(const Fraction& fraction) {
   const auto& [a, b] = fraction;
   const int64_t factor = std::gcd(a.hint(), b.hint());
   const Fraction fixed{a.hint() / factor, b.hint() / factor};
-  return a * fixed.denominator == b * fixed.numerator ? fixed : fraction;
+  const bool is_same = (a.is_fixed() && b.is_fixed()) || a * fixed.denominator == b * fixed.numerator;
+  return is_same ? fixed : fraction;
 }
 
 /// 1 / factor, exactly as PyTorch has it in float32.

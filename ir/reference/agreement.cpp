@@ -31,7 +31,11 @@ double relative_error(std::span<const float> got, std::span<const float> expecte
 
 double tolerance(const Spec& spec) {
   if (spec.dtype == DType::BFloat16) return 3.2e-2;
-  return spec.dtype == DType::Float32 && spec.math == Math::Ieee ? 1e-4 : 4e-3;
+  const bool has_tf32_layer = std::any_of(spec.ops.begin(), spec.ops.end(), [](const Op& op) {
+    const auto* linear = std::get_if<LinearOp>(&op.detail);
+    return linear != nullptr && linear->math == Math::Tf32;
+  });
+  return spec.dtype == DType::Float32 && spec.math == Math::Ieee && !has_tf32_layer ? 1e-4 : 4e-3;
 }
 
 }  // namespace upfuse::ir

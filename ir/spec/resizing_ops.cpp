@@ -36,9 +36,9 @@ Size scaled_size(const OpContext& op, int axis, const Item& item) {
     item.fail(str("scale_factor must lie between 1/", kMaxWindow, " and ", kMaxWindow));
   const Size& size = op.input[axis];
   const double parts = factor * kFinestFraction;
-  if (!size.is_fixed() && parts != std::floor(parts)) {
-    item.fail(
-        str("along an axis from dims, scale_factor must be a multiple of 1/", kFinestFraction, "; give size instead"));
+  if (!size.is_fixed() && (parts != std::floor(parts) || parts > kMaxWindow)) {
+    item.fail(str("along an axis from dims, scale_factor must be a multiple of 1/", kFinestFraction, " up to ",
+                  kMaxWindow / kFinestFraction, "; give size instead"));
   }
   Size scaled = size.is_fixed() ? static_cast<int64_t>(static_cast<double>(size.hint()) * factor)
                                 : floor_div(size * static_cast<int64_t>(parts), kFinestFraction);
