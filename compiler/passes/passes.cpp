@@ -25,6 +25,8 @@ struct Pass {
 
 constexpr std::array kPasses{
     Pass{"fold constants", fold_constants},
+    // Before the padding joins another map.
+    Pass{"fold zero padding", fold_zero_padding, false, true},
     Pass{"join index maps", join_index_maps},
     Pass{"simplify", simplify},
     Pass{"fold biases", fold_bias},

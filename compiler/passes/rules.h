@@ -46,6 +46,9 @@ Replacement fold_pixel_shuffle(const Match& match);
 Replacement average_before_affine(const Match& match);
 Replacement sum_before_convolution(const Match& match);
 
+// padding.cpp
+Replacement fold_zero_padding(const Match& match);
+
 // crops.cpp
 Replacement crop_earlier(const Match& match);
 

@@ -44,7 +44,7 @@ TEST_SUITE("movement") {
     check_all(trials);
   }
 
-  TEST_CASE("a convolution with its upsampling or its pixel shuffle is one kernel") {
+  TEST_CASE("a convolution with its padding, upsampling or pixel shuffle is one kernel") {
     const std::string twice = "interpolate: {scale_factor: 2}, ";
     std::vector<Trial> trials;
     for (const std::string& ops : {
@@ -54,6 +54,7 @@ TEST_SUITE("movement") {
              str("conv: {out_channels: 48, kernel_size: 3, padding: 1}, batch_norm, prelu: {num_parameters: 48}, "
                  "pixel_shuffle: 4"),
              str("conv_transpose: {out_channels: 18, kernel_size: [2, 3]}, pixel_shuffle: 3"),
+             str("pad: [3, w, 1, 0], ", kConv),
              str("pixel_unshuffle: 2, flip: 3, ", kConv),
          }) {
       const std::string spec = spec_text(str("dtype: float16, layout: channels_last, ", kImage), ops);

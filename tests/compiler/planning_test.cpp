@@ -106,6 +106,12 @@ std::vector<Rewrite> rewrites() {
       {conv + ", sigmoid, mul: c, add: x, " + shuffle, "reindex, conv, add, sigmoid, mul, reindex, add"},
       {conv + ", " + shuffle + ", reshape: [2, 4, 8], add: c", "conv, reindex, add"},
       {"conv: {out_channels: 4, kernel_size: 3, padding: 1, groups: 2}, " + shuffle, "conv, reindex"},
+      // Padding that a convolution can do itself.
+      {"pad: [4, 1], " + conv, "conv"},
+      {twice + "pad: [2, 0], " + conv, "conv", "reindex, conv"},
+      {"pad: [2, -1], " + conv, "reindex, conv"},
+      {"pad: {pad: [2, 1], value: 1}, " + conv, "reindex, conv"},
+      {"pad: [1, 1, 0, 2], " + conv, "reindex, conv"},
       // Movements that meet.
       {"linear: 6, gelu, linear: 8", "reindex, conv, gelu, conv, reindex"},
       {"permute: [0, 2, 1], tanh, permute: [0, 2, 1], flip: 2, flip: 2", "tanh"},
