@@ -105,7 +105,7 @@ Step& KernelWriter::finish(const Entry& entry, Launch launch, const std::string&
   step.work = std::move(launch);
   step.ops = listed.text;
   step.schedule = schedule;
-  step.shape = view_of(writes_.at(0)).shape;
+  step.shape = view_of(std::ranges::min(writes_)).shape;
   step.seconds = seconds_to_move(static_cast<double>(step.bytes.hint()), target_);
   return code_.steps.emplace_back(std::move(step));
 }

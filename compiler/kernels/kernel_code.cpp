@@ -49,6 +49,8 @@ void Routine::append(const Routine& solution, const Task& task) {
     for (std::vector<BufferId>* ids : {&step.buffers, &step.writes, &step.overwritable}) {
       for (BufferId& id : *ids) id = outer[id];
     }
+    // Another operand may be a part of the same buffer.
+    std::erase_if(step.overwritable, [&](BufferId id) { return llvm::count(step.buffers, id) > 1; });
     for_each_size(step, to_outer_dims);
     if (auto* launch = std::get_if<Launch>(&step.work)) launch->kernel = add(solution.kernels[launch->kernel]);
     steps.push_back(std::move(step));

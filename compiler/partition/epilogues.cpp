@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "compiler/passes/passes.h"
+
 namespace upfuse::compiler {
 namespace {
 
@@ -91,19 +93,11 @@ Verdict join_tile(const Graph& graph, const Group& group, const Node& node) {
 }
 
 bool can_gather(const Graph& graph, const Group& group, const Node& reduction) {
-  // A tile then keeps to one sample, which leaves most of it idle where samples are small.
-  constexpr int64_t kLeastPixels = 512;
   if (group.kind != Group::Tile) return false;
   const Shape& full = graph[group.anchor].shape;
   const bool takes_all_pixels =
       std::all_of(reduction.shape.begin() + 2, reduction.shape.end(), [](const Size& size) { return size == 1; });
-  return takes_all_pixels && elements(Shape(full.begin() + 2, full.end())).hint() >= kLeastPixels;
-}
-
-bool can_concatenate(const Group& group, NodeId id, const Node& reader) {
-  const auto* concat = reader.as<Concat>();
-  return group.kind == Group::Tile && concat != nullptr && concat->axis == 1 && reader.shape[1].is_fixed() &&
-         !group.members.at(id).reduced && std::count(reader.operands.begin(), reader.operands.end(), id) == 1;
+  return takes_all_pixels && elements(Shape(full.begin() + 2, full.end())).hint() >= kLeastGatheredPixels;
 }
 
 }  // namespace upfuse::compiler

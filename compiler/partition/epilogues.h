@@ -14,7 +14,4 @@ Verdict join_tile(const ir::Graph& graph, const Group& group, const ir::Node& no
 /// Whether the group can leave partial results of `reduction`, whose operand is a member.
 bool can_gather(const ir::Graph& graph, const Group& group, const ir::Node& reduction);
 
-/// Whether the group can write its member `id` straight into the tensor of `reader`.
-bool can_concatenate(const Group& group, ir::NodeId id, const ir::Node& reader);
-
 }  // namespace upfuse::compiler

@@ -25,6 +25,7 @@ class Fuser {
       : graph_(graph),
         users_(graph.users()),
         is_output_(graph.size()),
+        is_convolved_(find_convolved(graph)),
         last_anchor_(graph.size(), -1),
         group_of_(graph.size(), -1) {
     for (const NodeId output : graph.outputs) is_output_[output] = true;
@@ -87,14 +88,20 @@ class Fuser {
     fusions_.push_back(std::move(fusion));
   }
 
+  /// The tile that can leave partial results of the reduction, or -1.
+  [[nodiscard]] int gatherer_of(const Node& reduction) const {
+    const int source = group_of_[reduction.operands[0]];
+    if (source < 0) return -1;
+    const Group& tile = fusions_[source].group;
+    return tile.members.contains(reduction.operands[0]) && can_gather(graph_, tile, reduction) ? source : -1;
+  }
+
   /// Makes the rows a statistic of the tile that computes their operand, unless they are read again anyway.
   bool gather(const Fusion& rows) {
-    const Node& reduction = graph_[rows.group.anchor];
-    const int source = group_of_[reduction.operands[0]];
+    const int source = gatherer_of(graph_[rows.group.anchor]);
     if (source < 0 || llvm::any_of(rows.group.members, [](const auto& member) { return !member.second.reduced; }))
       return false;
     Fusion& tile = fusions_[source];
-    if (!tile.group.members.contains(reduction.operands[0]) || !can_gather(graph_, tile.group, reduction)) return false;
     Group& statistic = tile.group.statistics.emplace_back(Group{Group::Rows, rows.group.anchor});
     // It now runs right after the tile, when less is ready.
     const auto is_ready = [&](NodeId id) {
@@ -114,14 +121,8 @@ class Fuser {
     const Group& group = fusion.group;
     for (const auto& member : group.members) {
       const NodeId id = member.first;
-      std::vector<NodeId> readers = users_[id];
-      std::erase_if(readers, [&](NodeId user) { return group.serves(user); });
-      if (readers.empty() && !is_output_[id]) continue;
-      fusion.stored.push_back(id);
-      if (is_output_[id] || readers.size() > 1 || group_of_[readers[0]] < 0) continue;
-      if (!can_concatenate(group, id, graph_[readers[0]])) continue;
-      fusion.concatenated[id] = readers[0];
-      fusion.refusals.erase(readers[0]);
+      if (is_output_[id] || llvm::any_of(users_[id], [&](NodeId user) { return !group.serves(user); }))
+        fusion.stored.push_back(id);
     }
     for (const Group& statistic : group.statistics) {
       for (const auto& member : statistic.members) {
@@ -164,6 +165,9 @@ class Fuser {
     if (node.shape == anchor.shape && !reads_elements) return per_row;
     if (node.shape != full || anchor.as<Reduce>()->channel_block > 1) return "it has another shape than the rows";
     if (elements(full).hint() / elements(anchor.shape).hint() > kLongRow) return "the rows are too long to read twice";
+    if (is_convolved_[anchor.operands[0]] && anchor.as<Reduce>()->reducer == Reducer::Moments &&
+        gatherer_of(anchor) >= 0)
+      return "the convolution before it gathers the statistics";
     return Level{};
   }
 
@@ -175,6 +179,24 @@ class Fuser {
     if (node.as<Pointwise>() == nullptr && node.as<Reduce>() == nullptr && users_[id].size() > 1) return true;
     if (const auto* window = node.as<Window>()) return window->pool.kernel != window->pool.stride;
     return node.as<Concat>() != nullptr || elements(node.shape).hint() >= 2 * elements(graph_[id].shape).hint();
+  }
+
+  /// A concatenation that a convolution reads, and into which earlier kernels can write. The copy engine can then
+  /// bring the convolution its input.
+  [[nodiscard]] bool is_assembled(NodeId id) const {
+    const auto convolves = [&](NodeId user) { return graph_[user].as<Convolution>() != nullptr; };
+    return joins_channels(graph_[id]) && is_convolved_[id] && last_anchor_[id] >= 0 &&
+           llvm::any_of(users_[id], convolves);
+  }
+
+  /// Whether storing the node once is less traffic than having each of its readers compute it.
+  [[nodiscard]] bool is_shared(NodeId id) const {
+    const Node& node = graph_[id];
+    if (!is_convolved_[id] || last_anchor_[id] < 0 || node.as<Pointwise>() == nullptr) return false;
+    const std::set users(users_[id].begin(), users_[id].end());
+    const auto is_as_large = [&](NodeId operand) { return graph_[operand].shape == node.shape; };
+    return users.size() > 1 && (llvm::any_of(users, [&](NodeId user) { return is_assembled(user); }) ||
+                                llvm::count_if(std::set(node.operands.begin(), node.operands.end()), is_as_large) > 1);
   }
 
   /// Gives a kernel of its own to each output outside the groups, and to what would be dear to compute again.
@@ -196,7 +218,8 @@ class Fuser {
       const bool unrolled = llvm::any_of(users, [&](NodeId user) { return group_of_[user] >= 0; });
       const bool dear =
           has_pool ? repeated || users.size() > 1 || unrolled : (repeated || unrolled) && cost > kMaxRepeatedCost;
-      if (dear || cost > kMaxInlineCost || is_output_[id] || has_empty_pieces(node)) {
+      if (dear || cost > kMaxInlineCost || is_output_[id] || has_empty_pieces(node) || is_assembled(id) ||
+          is_shared(id)) {
         add({{Group::Map, id, {{id, {}}}}});
       } else {
         costs[id] = cost;
@@ -207,7 +230,7 @@ class Fuser {
 
   const Graph& graph_;
   std::vector<std::vector<NodeId>> users_;
-  std::vector<bool> is_output_;
+  std::vector<bool> is_output_, is_convolved_;
   /// The last convolution or reduction that a node is or depends on.
   std::vector<NodeId> last_anchor_;
   std::vector<int> group_of_;
@@ -217,6 +240,24 @@ class Fuser {
 }  // namespace
 
 std::vector<Fusion> fuse(const Graph& graph) { return Fuser(graph).run(); }
+
+std::vector<bool> find_convolved(const Graph& graph) {
+  std::vector<bool> is_convolved(graph.size());
+  for (NodeId id = graph.size(); id-- > 0;) {
+    const Node& node = graph[id];
+    if (const auto* conv = node.as<Convolution>()) {
+      const NodeId input = node.operands[Convolution::Input];
+      if (graph[input].shape[1].hint() / conv->groups >= 8) is_convolved[input] = true;
+    } else if (is_convolved[id] && node.as<Reduce>() == nullptr) {
+      for (const NodeId operand : node.operands) is_convolved[operand] = graph[operand].rank() == node.rank();
+    }
+  }
+  return is_convolved;
+}
+
+bool joins_channels(const Node& node) {
+  return node.as<Concat>() != nullptr && node.as<Concat>()->axis == 1 && node.shape[1].is_fixed();
+}
 
 bool has_empty_pieces(const Node& node) {
   // Only a batch may be 0.

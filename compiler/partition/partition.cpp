@@ -13,9 +13,7 @@ Partition partition(const ir::Spec& spec, ir::Graph graph, const Target& target,
     graph = with_recomputation(graph, again);
     fusions = fuse(graph);
   }
-  Partitioner partitioner(spec, std::move(graph));
-  for (const Fusion& fusion : fusions) partitioner.add(fusion);
-  return std::move(partitioner.result());
+  return std::move(Partitioner(spec, std::move(graph), fusions).result());
 }
 
 Partition partition_of(const KernelProblem& problem) {

@@ -11,20 +11,11 @@ namespace {
 
 using namespace ir;
 
-/// Channels come last in what a convolution reads, at once or through other ops. The rest has the spec's layout.
+/// Channels come last in what a convolution reads. The rest has the spec's layout.
 std::vector<Layout> choose_layouts(const Graph& graph, Layout usual) {
-  std::vector<bool> feeds_convolution(graph.size());
-  std::vector<Layout> layouts(graph.size());
-  for (NodeId id = graph.size(); id-- > 0;) {
-    const Node& node = graph[id];
-    if (const auto* conv = node.as<Convolution>()) {
-      const NodeId input = node.operands[Convolution::Input];
-      if (graph[input].shape[1].hint() / conv->groups >= 8) feeds_convolution[input] = true;
-    } else if (feeds_convolution[id] && node.as<Reduce>() == nullptr) {
-      for (const NodeId operand : node.operands) feeds_convolution[operand] = graph[operand].rank() == node.rank();
-    }
-    layouts[id] = feeds_convolution[id] ? Layout::ChannelsLast : usual;
-  }
+  std::vector<Layout> layouts;
+  for (const bool is_convolved : find_convolved(graph)) layouts.push_back(is_convolved ? Layout::ChannelsLast : usual);
+  for (const NodeId output : graph.outputs) layouts[output] = usual;
   return layouts;
 }
 
@@ -61,11 +52,12 @@ std::vector<std::string> layers_of(const Spec& spec, const Graph& graph, const T
 
 }  // namespace
 
-Partitioner::Partitioner(const Spec& spec, Graph graph)
+Partitioner::Partitioner(const Spec& spec, Graph graph, const std::vector<Fusion>& fusions)
     : spec_(spec),
       result_{std::move(graph), spec.dim_hints},
       graph_(result_.graph),
       layouts_(choose_layouts(graph_, spec.layout)),
+      homes_(find_homes(graph_, fusions, layouts_)),
       is_ready_(graph_.size()) {
   int index = 0;
   for (const ValueId id : spec.with_role(Value::Weight))
@@ -81,6 +73,7 @@ Partitioner::Partitioner(const Spec& spec, Graph graph)
   index = 0;
   for (const NodeId id : graph_.outputs)
     places_.emplace(id, add_buffer({Buffer::Output, graph_[id].shape, graph_[id].dtype, spec.layout, 0, index++}));
+  for (const Fusion& fusion : fusions) add(fusion);
 }
 
 void Partitioner::add(const Fusion& fusion) {
@@ -93,22 +86,13 @@ void Partitioner::add(const Fusion& fusion) {
     is_ready_[anchor] = true;
     return;
   }
-  if (written_pieces_.contains(anchor) || has_empty_pieces(graph_[anchor])) return add_pieces(anchor);
+  if (is_made_of_pieces(anchor)) return add_pieces(anchor);
   Cutter::Results results;
-  for (const NodeId id : fusion.stored) {
-    const auto concat = fusion.concatenated.find(id);
-    if (concat == fusion.concatenated.end()) {
-      results.emplace_back(id, place_of(id));
-      continue;
-    }
-    const std::vector<NodeId>& pieces = graph_[concat->second].operands;
-    results.emplace_back(id, place_of_piece(concat->second, llvm::find(pieces, id) - pieces.begin()));
-    written_pieces_[concat->second].insert(id);
-  }
+  for (const NodeId id : fusion.stored) results.emplace_back(id, place_of(id));
   add_part(fusion.group, results);
-  for (const NodeId id : fusion.stored) is_ready_[id] = !fusion.concatenated.contains(id);
+  for (const NodeId id : fusion.stored) is_ready_[id] = true;
   for (const auto& [id, reason] : fusion.refusals) {
-    if (views_.contains(id)) continue;
+    if (views_.contains(id) || is_made_of_pieces(id)) continue;
     const std::shared_ptr<const Origin>& origin = graph_[id].origin;
     result_.parts.back().refusals.push_back(str("stops before ", origin ? layer_name(spec_, origin->op) : "the output",
                                                 " (", title(graph_[id]), "): ", reason));
@@ -130,6 +114,11 @@ Stored Partitioner::add_buffer(Buffer buffer) {
 
 const Stored& Partitioner::place_of(NodeId id) {
   if (places_.contains(id)) return places_.at(id);
+  if (const auto home = homes_.find(id); home != homes_.end()) {
+    const Stored& whole = place_of(home->second.concat);
+    const View part = whole.view.part(1, home->second.first_channel, graph_[id].shape[1]);
+    return places_.emplace(id, Stored{whole.buffer, part}).first->second;
+  }
   const std::optional<Stored> shared = place_in_output(id);
   const Buffer temporary{Buffer::Temporary, graph_[id].shape, graph_[id].dtype, layouts_[id]};
   return places_.emplace(id, shared ? *shared : add_buffer(temporary)).first->second;
@@ -207,11 +196,24 @@ void Partitioner::add_part(const Group& group, const Cutter::Results& results) {
   part.layers = layers_of(spec_, graph_, part.task);
 }
 
+bool Partitioner::is_made_of_pieces(NodeId id) const {
+  const auto lives_in_it = [&](NodeId piece) {
+    const auto home = homes_.find(piece);
+    return home != homes_.end() &&
+           (home->second.concat == id || (homes_.contains(id) && home->second.concat == homes_.at(id).concat));
+  };
+  const Node& node = graph_[id];
+  return has_empty_pieces(node) || (joins_channels(node) && llvm::any_of(node.operands, lives_in_it));
+}
+
 void Partitioner::add_pieces(NodeId concat) {
   const std::vector<NodeId>& pieces = graph_[concat].operands;
   for (size_t i = 0; i < pieces.size(); ++i) {
-    if (written_pieces_[concat].contains(pieces[i])) continue;
-    add_part(map_of(pieces[i]), {{pieces[i], place_of_piece(concat, i)}});
+    const Stored place = place_of_piece(concat, i);
+    const bool is_there = homes_.contains(pieces[i]) && places_.at(pieces[i]).buffer == place.buffer &&
+                          places_.at(pieces[i]).view.start == place.view.start;
+    if (is_there) continue;
+    add_part(map_of(pieces[i]), {{pieces[i], place}});
     result_.parts.back().layers.push_back(layer_name(spec_, graph_[concat].origin->op));
   }
   is_ready_[concat] = true;

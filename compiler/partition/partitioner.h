@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "compiler/partition/fusion.h"
+#include "compiler/partition/homes.h"
 #include "compiler/partition/partition.h"
 #include "compiler/problem/cutter.h"
 
@@ -11,18 +11,17 @@ namespace upfuse::compiler {
 /// Gives each stored value a buffer, and cuts each group out as a task.
 class Partitioner {
  public:
-  Partitioner(const ir::Spec& spec, ir::Graph graph);
+  Partitioner(const ir::Spec& spec, ir::Graph graph, const std::vector<Fusion>& fusions);
 
-  /// Groups come in the order in which they run.
-  void add(const Fusion& fusion);
-  /// The task of an added group if it stored nothing but its statistics.
+  /// The task of a group if it stored nothing but its statistics.
   Task without_stores(const Fusion& fusion);
   [[nodiscard]] BufferId buffer_of(ir::NodeId stored) const { return places_.at(stored).buffer; }
   [[nodiscard]] Partition& result() { return result_; }
 
  private:
+  void add(const Fusion& fusion);
   Stored add_buffer(Buffer buffer);
-  /// Where the node will be stored: in its output, or in a new temporary.
+  /// Where the node will be stored: in its output, in a concatenation, or in a new temporary.
   const Stored& place_of(ir::NodeId id);
   /// Where an output only reshapes or permutes the node, a view of it that has the elements in the same places.
   std::optional<Stored> place_in_output(ir::NodeId id);
@@ -32,18 +31,19 @@ class Partitioner {
   BufferId filters_of(ir::NodeId conv);
   Task cut(const Group& group, const Cutter::Results& results);
   void add_part(const Group& group, const Cutter::Results& results);
+  /// True for a concatenation that no single kernel writes.
+  [[nodiscard]] bool is_made_of_pieces(ir::NodeId id) const;
   void add_pieces(ir::NodeId concat);
 
   const ir::Spec& spec_;
   Partition result_;
   const ir::Graph& graph_;
   std::vector<Layout> layouts_;
+  std::map<ir::NodeId, Home> homes_;
   std::map<ir::ValueId, BufferId> weights_;
   std::map<ir::NodeId, Stored> places_;
   /// Nodes that earlier tasks have written to their places.
   std::vector<bool> is_ready_;
-  /// For each concatenation, the pieces that tiles have written into it.
-  std::map<ir::NodeId, std::set<ir::NodeId>> written_pieces_;
   /// Outputs that are written as their operand is, and so need no kernel.
   std::set<ir::NodeId> views_;
 };

@@ -102,8 +102,7 @@ std::vector<Group> choose_recomputation(const Spec& spec, const Graph& graph, co
                                         const Target& target, const Estimator& estimator) {
   if (llvm::all_of(fusions, [](const Fusion& fusion) { return fusion.group.statistics.empty(); })) return {};
   const std::vector<std::vector<NodeId>> users = graph.users();
-  Partitioner draft(spec, graph);
-  for (const Fusion& fusion : fusions) draft.add(fusion);
+  Partitioner draft(spec, graph, fusions);
   const std::vector<double> passes = bytes_of_passes(draft.result());
   std::vector<Group> chosen;
   for (const Fusion& fusion : fusions) {

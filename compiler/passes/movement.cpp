@@ -1,5 +1,6 @@
-// Moves a pointwise op in front of a permutation, a repetition or a padding. It then has no more elements to work on,
-// and can join the kernel that computes them, while the movement meets the next one or a convolution.
+// Moves a pointwise op in front of a permutation, a repetition, a padding or a concatenation. It then has no more
+// elements to work on, and can join the kernel that computes them, while the movement meets the next one or a
+// convolution.
 
 #include <llvm/ADT/STLExtras.h>
 
@@ -48,6 +49,26 @@ Replacement before_the_move(Graph& graph, NodeId id, const Node& moved) {
 }
 
 }  // namespace
+
+Replacement concatenate_later(const Match& match) {
+  Graph& graph = match.graph;
+  if (match.node.as<Pointwise>() == nullptr || match.node.is("copy") || !match.owns[0]) return {};
+  Node concat = match.operand(0);
+  const auto is_number = [&](NodeId id) { return graph.constant_value(id).has_value(); };
+  // Where all pieces are inputs, no kernel is there to take the op.
+  const auto is_input = [&](NodeId id) { return graph[id].as<Argument>() != nullptr; };
+  if (concat.as<Concat>() == nullptr || !llvm::all_of(llvm::drop_begin(match.node.operands), is_number) ||
+      llvm::all_of(concat.operands, is_input)) {
+    return {};
+  }
+  for (NodeId& piece : concat.operands) {
+    Node earlier = match.node;
+    earlier.operands[0] = piece;
+    earlier.shape = graph[piece].shape;
+    piece = graph.add(earlier);
+  }
+  return graph.add(concat);
+}
 
 Replacement move_data_later(const Match& match) {
   if (match.node.as<Pointwise>() == nullptr || match.node.is("copy")) return {};

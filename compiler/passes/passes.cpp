@@ -32,6 +32,8 @@ constexpr std::array kPasses{
     Pass{"fold biases", fold_bias},
     Pass{"fold a pixel shuffle into the weights", fold_pixel_shuffle, false, true},
     Pass{"move data later", move_data_later},
+    Pass{"concatenate later", concatenate_later},
+    Pass{"take phases as channels", take_phases_as_channels, false, true},
     Pass{"crop earlier", crop_earlier, false, true},
     Pass{"fold upsampling into the weights", fold_upsampling, true, true},
     Pass{"fold per-channel scales into the weights", fold_scale, true},

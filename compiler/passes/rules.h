@@ -32,6 +32,7 @@ Replacement simplify(const Match& match);
 
 // movement.cpp
 Replacement move_data_later(const Match& match);
+Replacement concatenate_later(const Match& match);
 
 // conv_folding.cpp
 Replacement fold_bias(const Match& match);
@@ -41,6 +42,7 @@ Replacement fold_average_pool(const Match& match);
 // upsampling.cpp
 Replacement fold_upsampling(const Match& match);
 Replacement fold_pixel_shuffle(const Match& match);
+Replacement take_phases_as_channels(const Match& match);
 
 // linear_motion.cpp
 Replacement average_before_affine(const Match& match);

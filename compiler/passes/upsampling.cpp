@@ -1,4 +1,5 @@
-// Rules that turn a convolution, with the upsampling before it or the pixel shuffle after it, into a transposed one.
+// Rules that turn a convolution, with the upsampling before it or the pixel shuffle after it, into a transposed one,
+// and back.
 
 #include <llvm/ADT/STLExtras.h>
 
@@ -12,6 +13,14 @@ namespace {
 using namespace ir;
 
 constexpr int64_t kMaxTaps = 64;
+
+/// Tensor cores pad a transposed convolution's channels to 8. Whether that wastes more than a pass over the result.
+bool wastes_tensor_cores(int64_t outputs, int64_t phases, int64_t multiplies_per_output) {
+  // About what a card multiplies while it writes an element and reads it back.
+  constexpr int64_t kMultipliesPerPass = 1024;
+  return outputs * phases >= 16 &&
+         (round_up(outputs, 8) - outputs) * multiplies_per_output > outputs * kMultipliesPerPass;
+}
 
 /// How often a Reindex reads each pixel along each spatial axis, if it only stretches them so and keeps the batch.
 std::optional<Ints> stretch_of(const Graph& graph, const Node& node) {
@@ -97,6 +106,8 @@ class ShuffleFolder {
   [[nodiscard]] bool takes_shuffle(const Node& node) const {
     const auto* conv = node.as<Convolution>();
     if (conv == nullptr || conv->groups != 1) return false;
+    const int64_t multiplies = elements(graph_[node.operands[Convolution::Weight]].shape).hint() / node.shape[1].hint();
+    if (wastes_tensor_cores(shuffle_.shape[1].hint(), product(factors_), multiplies)) return false;
     for (size_t i = 0; i < factors_.size(); ++i) {
       const ConvAxis& axis = conv->axes[i];
       const bool is_dense = axis.up == 1 && axis.down == 1 && (axis.kernel == 1 || std::abs(axis.dilation) == 1);
@@ -187,6 +198,53 @@ Replacement fold_upsampling(const Match& match) {
   node.operands[Convolution::Input] = input.operands[0];
   if (input.origin) node.absorbed.push_back(input.origin->op);
   return match.graph.add(node);
+}
+
+// With `o + shift == up * q + p`, output o is pixel q of channel p, which takes taps `up * j + p`.
+Replacement take_phases_as_channels(const Match& match) {
+  Node node = match.node;
+  auto* conv = std::get_if<Convolution>(&node.detail);
+  if (conv == nullptr || conv->groups != 1 || !conv->allows_tensor_cores) return {};
+  int64_t phases = 1;
+  int64_t multiplies = match.operand(Convolution::Input).shape[1].hint();
+  for (const ConvAxis& axis : conv->axes) {
+    // Phases with fewer taps would need weights of 0, which turn an infinite input into NaN.
+    if (axis.down != 1 || axis.dilation != 1 || axis.kernel % axis.up != 0 || !axis.mix.empty()) return {};
+    phases *= axis.up;
+    multiplies *= axis.kernel / axis.up;
+  }
+  if (!wastes_tensor_cores(node.shape[1].hint(), phases, multiplies)) return {};
+
+  Graph& graph = match.graph;
+  const int outputs = conv->transposed ? 1 : 0;
+  Shape filters = match.operand(Convolution::Weight).shape;
+  filters[outputs] = node.shape[1] = node.shape[1] * phases;
+  for (size_t i = 0; i < conv->axes.size(); ++i) filters[i + 2] = conv->axes[i].kernel / conv->axes[i].up;
+  IndexMap weights = IndexMap::identity(filters);
+  IndexMap shuffle = IndexMap::identity(match.node.shape);
+  Size& channel = weights.coordinates[outputs];
+  for (size_t i = conv->axes.size(); i-- > 0;) {
+    const int64_t up = conv->axes[i].up;
+    weights.coordinates[i + 2] = weights.coordinates[i + 2] * up + floor_mod(channel, up);
+    channel = floor_div(channel, up);
+  }
+  for (size_t i = 0; i < conv->axes.size(); ++i) {
+    ConvAxis& axis = conv->axes[i];
+    const int64_t first = floor_div(axis.shift, axis.up);
+    const int64_t rest = axis.shift - first * axis.up;
+    Size& pixel = shuffle.coordinates[i + 2];
+    shuffle.coordinates[1] = shuffle.coordinates[1] * axis.up + floor_mod(pixel + rest, axis.up);
+    pixel = floor_div(pixel + rest, axis.up);
+    node.shape[i + 2] = ceil_div(node.shape[i + 2] + rest, axis.up);
+    axis = {axis.kernel / axis.up, 1, 1, 1, first};
+  }
+  conv->reshaped = true;
+  node.operands = {node.operands[Convolution::Input],
+                   graph.add({Reindex{weights}, {node.operands[Convolution::Weight]}, filters}), graph.constant(1),
+                   graph.constant(0)};
+  const NodeId shuffled = graph.add({Reindex{shuffle}, {graph.add(node)}, match.node.shape});
+  return graph.apply("add", {graph.apply("mul", {shuffled, match.node.operands[Convolution::Scale]}),
+                             match.node.operands[Convolution::Bias]});
 }
 
 Replacement fold_pixel_shuffle(const Match& match) {

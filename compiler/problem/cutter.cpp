@@ -4,10 +4,20 @@ namespace upfuse::compiler {
 
 using namespace ir;
 
-void Cutter::replace_by_sum(NodeId id, const Stored& stored, NodeId addend) {
-  Node sum{Pointwise{&function_named("add")}, {add_operand(stored, id), take(addend)}, outer_[id].shape};
-  if (outer_.constant_value(addend) != 0.0F) sum.origin = std::make_shared<const Origin>(Origin{-1, "bias", "bias"});
-  taken_[id] = sum.origin ? add(sum, id) : sum.operands[0];
+void Cutter::replace_by_sum(NodeId id, const std::vector<Stored>& terms, NodeId addend) {
+  NodeId sum = add_operand(terms[0], id);
+  const auto add_to_sum = [&](NodeId term, const std::shared_ptr<const Origin>& origin) {
+    sum = add({.detail = Pointwise{&function_named("add")},
+               .operands = {sum, term},
+               .shape = outer_[id].shape,
+               .origin = origin},
+              id);
+  };
+  const auto of_shares = std::make_shared<const Origin>(Origin{-1, "shares", "sum of the shares"});
+  for (size_t i = 1; i < terms.size(); ++i) add_to_sum(add_operand(terms[i], id), of_shares);
+  if (outer_.constant_value(addend) != 0.0F)
+    add_to_sum(take(addend), std::make_shared<const Origin>(Origin{-1, "bias", "bias"}));
+  taken_[id] = sum;
 }
 
 Task Cutter::cut(const Group& group, const Results& results) && {

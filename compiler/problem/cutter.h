@@ -16,8 +16,8 @@ class Cutter {
   Cutter(const ir::Graph& graph, Lookup lookup, Filters filters = {})
       : outer_(graph), lookup_(std::move(lookup)), filters_(std::move(filters)) {}
 
-  /// Lets the stored value plus the node `addend` stand in for the node `id`.
-  void replace_by_sum(ir::NodeId id, const Stored& stored, ir::NodeId addend);
+  /// Lets the sum of the stored values and the node `addend` stand in for the node `id`.
+  void replace_by_sum(ir::NodeId id, const std::vector<Stored>& terms, ir::NodeId addend);
   /// Members that lead to no result are left out.
   Task cut(const Group& group, const Results& results) &&;
 

@@ -30,6 +30,13 @@ std::optional<Stored> KernelProblem::operand(NodeId id) const {
   return argument != nullptr ? std::optional(Stored{argument->value, operands[argument->value]}) : std::nullopt;
 }
 
+std::vector<std::pair<NodeId, Stored>> KernelProblem::all_results() const {
+  std::vector<std::pair<NodeId, Stored>> all;
+  all.reserve(results.size());
+  for (size_t i = 0; i < results.size(); ++i) all.push_back({graph.outputs[i], {buffer_of_result(i), results[i]}});
+  return all;
+}
+
 KernelProblem::Reads KernelProblem::reads_of(const std::vector<NodeId>& nodes, const std::vector<NodeId>& given) const {
   Reads reads;
   std::set<NodeId> seen(given.begin(), given.end());

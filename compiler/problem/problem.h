@@ -22,6 +22,9 @@ struct KernelProblem {
   /// Empty unless the node is an operand.
   [[nodiscard]] std::optional<Stored> operand(ir::NodeId id) const;
 
+  /// Each output of the graph, and where it goes.
+  [[nodiscard]] std::vector<std::pair<ir::NodeId, Stored>> all_results() const;
+
   /// What evaluating some nodes takes, down to the operands or the `given` nodes.
   struct Reads {
     /// The largest comes first. Those that follow from the weights are left out.

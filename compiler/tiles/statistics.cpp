@@ -34,11 +34,8 @@ void merge_partials(KernelCode& code, const KernelProblem& problem, const TilePr
     });
     const BufferId own = partials[gather - tile.gathers.begin()];
     stored.insert_or_assign(gather->member, Stored{own, code.buffers[own].view()});
-    Cutter::Results results;
-    for (size_t i = 0; i < problem.results.size(); ++i) {
-      if (statistic.members.contains(problem.graph.outputs[i]))
-        results.push_back({problem.graph.outputs[i], {problem.buffer_of_result(i), problem.results[i]}});
-    }
+    Cutter::Results results = problem.all_results();
+    std::erase_if(results, [&](const auto& result) { return !statistic.members.contains(result.first); });
     const auto lookup = [&](NodeId id) { return stored.contains(id) ? stored.at(id) : problem.operand(id); };
     delegate(code, Cutter(problem.graph, lookup).cut(statistic, results), solve);
     stored.insert(results.begin(), results.end());

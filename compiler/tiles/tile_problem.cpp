@@ -88,6 +88,7 @@ TileProblem::TileProblem(const KernelProblem& problem)
   const KernelProblem::Reads reads = problem.reads_of({source});
   prologue_cost = reads.cost;
   input_channels_last = !reads.operands.empty() && !problem.operands[reads.operands[0]].has_order(Layout::Contiguous);
+  if (convolves) bytes += weight_bytes();
   // Of a tensor that is cropped on the way, only a part is read.
   const auto most = static_cast<double>(elements(problem.graph[source].shape).hint() * sizeof(float));
   for (const BufferId id : reads.operands) bytes += std::min(problem.bytes_of({id}), most);

@@ -70,6 +70,10 @@ struct TileProblem {
   [[nodiscard]] double output_elements() const {
     return static_cast<double>((batch * output[0] * output[1] * output[2]).hint() * channels());
   }
+  [[nodiscard]] double weight_bytes() const {
+    return static_cast<double>(group_inputs * channels() * axes[0].kernel * axes[1].kernel * axes[2].kernel *
+                               size_of(dtype));
+  }
   [[nodiscard]] double multiplies() const {
     double taps = 1;
     for (const ir::ConvAxis& axis : axes) taps *= static_cast<double>(axis.kernel) / static_cast<double>(axis.up);

@@ -119,8 +119,8 @@ void choose_plain_tiling(const TileProblem& problem, const Target& target, Tilin
                                    ? std::min<int64_t>(48, t.rows * (t.mixes_groups ? t.columns() : 1) *
                                                                (t.cells.last_offset[2] - t.cells.first_offset[2] + 1))
                                    : 0;
-        const int64_t registers =
-            round_up(t.accumulators() * 5 / 4 + kept_weights(problem, t) + inputs + (problem.convolves ? 48 : 40), 8);
+        const int64_t registers = round_up(
+            t.accumulators() * 5 / 4 + (kept_weights(problem, t) + inputs) * 3 / 2 + (problem.convolves ? 72 : 40), 8);
         t.blocks_per_sm = std::min<int64_t>(8, 2048 / t.warps / registers);
         if (t.blocks_per_sm == 0 || registers > 256) return;
         tiles.choose(problem, t, {RowMode::Padded, t.tile_cells(), false, 1}, nullptr,

@@ -9,6 +9,7 @@
 #include "ir/reference/reference.h"
 #include "ir/spec/reader.h"
 #include "ir/text.h"
+#include "runtime/api/internals.h"
 #include "tests/host/plan_runner.h"
 #include "tests/support/checks.h"
 #include "tests/support/trials.h"
@@ -46,6 +47,12 @@ Plan plan_reusing(const ir::Spec& spec, const std::string& way) {
   return assemble(parts, solutions, small_card());
 }
 
+bool agrees(const ir::Spec& spec, const Plan& plan) {
+  Tensors tensors = random_tensors(spec, ir::Value::Input, {}, 1);
+  tensors.merge(random_tensors(spec, ir::Value::Weight, {}, 2));
+  return compare(spec, run_plan_on_host(spec, plan, tensors), run_reference(spec, tensors)).passed();
+}
+
 }  // namespace
 
 TEST_SUITE("fusion") {
@@ -72,6 +79,25 @@ TEST_SUITE("fusion") {
     CHECK(plan.workspace_bytes.hint() == 0);
   }
 
+  TEST_CASE("what a convolution reads side by side is stored side by side, and copied nowhere") {
+    const std::string conv = "conv: {out_channels: 16, kernel_size: 3, padding: 1, name: ";
+    const std::string start = str("{dtype: float16, inputs: {x: [2, 8, 24, 24]}, ops: [", conv, "a}, ");
+    for (const auto& [rest, kernels] : std::vector<std::pair<std::string, std::string>>{
+             {conv + "b}, cat: {inputs: [a, b]}, ", "conv, conv, conv"},
+             {conv + "b}, cat: {inputs: [b, a]}, leaky_relu, ", "conv, conv, conv"},
+             {str(conv, "b}, cat: {inputs: [a, b]}, ", conv, "c}, cat: {inputs: [a, b, c]}, "),
+              "conv, conv, conv, conv"},
+             {str("group_norm: {num_groups: 2, name: n}, ", conv, "b}, cat: {inputs: [n, b]}, "),
+              "conv, rows, map, conv, conv"},
+         }) {
+      const ir::Spec spec = ir::read_spec(str(start, rest, conv, "y}]}"), "test");
+      const Plan plan = plan_reusing(spec, "store");
+      CHECK_MESSAGE(kernels_of(plan) == kernels, rest);
+      CHECK_MESSAGE(!contains(plan.name_of(plan.steps.back()), "cat"), rest);
+      CHECK_MESSAGE(agrees(spec, plan), rest);
+    }
+  }
+
   TEST_CASE("the drawing shows each piece of a concatenation in the step that makes it") {
     const std::string text = draw(plan_of(around("", "tanh: {name: side, input: skip}, cat: {inputs: [side, up]}")));
     const size_t second = text.find("cluster_1");
@@ -79,6 +105,18 @@ TEST_SUITE("fusion") {
     CHECK(text.rfind("= conv_transpose") < second);
     CHECK(text.find("= tanh") > second);
     check_contains(text, "= tanh");
+  }
+
+  TEST_CASE("a transposed convolution with one channel and a long stride takes its phases as channels") {
+    for (const char* layer :
+         {"[2, 96, 9]}, ops: [conv_transpose: {out_channels: 1, kernel_size: 96, stride: 24, padding: 31",
+          "[1, 200, 3, 5]}, ops: [conv_transpose: {out_channels: 2, kernel_size: [4, 12], stride: [2, 6], "
+          "padding: [0, 7], output_padding: 1"}) {
+      const ir::Spec spec = ir::read_spec(str("{inputs: {x: ", layer, "}, tanh]}"), "test");
+      const Plan plan = plan_for(spec, "wgmma");
+      CHECK(plan.steps[0].shape[1].hint() == 24);
+      CHECK_MESSAGE(agrees(spec, plan), layer);
+    }
   }
 
   TEST_CASE("a global pool never stores what it pools") {

@@ -164,7 +164,7 @@ void warp_multiply(float* d, Words<16> a, u32 b0, u32 b1) {
 template <class Operand, int Columns>
 struct WarpgroupMultiply;
 
-inline void warpgroup_fence() {}
+inline void warpgroup_fence() { sync_warp(); }
 inline void warpgroup_commit() { host_commit(); }
 template <int Pending>
 void warpgroup_wait() {

@@ -44,7 +44,7 @@ std::vector<Layer> layers() {
   };
 }
 
-/// Workers that take turns, clusters, and whole warps along depthwise channels are too rare for chance alone.
+/// Workers that take turns, clusters, shares, and whole warps along depthwise channels are too rare for chance alone.
 std::vector<std::pair<std::string, Layer>> rare_schedules() {
   const std::string odd = up(24, "kernel_size: 3, stride: 2, padding: 1");
   const std::string depthwise = conv(40, "groups: 40, kernel_size: 5, padding: 2");
@@ -54,6 +54,9 @@ std::vector<std::pair<std::string, Layer>> rare_schedules() {
       {"turns=0 cluster=2", {"inputs: {x: [3, 40, 150]}", odd + "relu"}},
       {"turns=1 weights=resident",
        {"inputs: {x: [1, 8, 3, 9, 14]}", up(8, "kernel_size: [1, 3, 3], stride: 2") + "instance_norm"}},
+      {"shares=2", {"inputs: {x: [2, 128, 7, 9]}", conv(72, "kernel_size: 3") + "relu, max_pool: 2"}},
+      {"shares=3",
+       {"dims: {w: 40}, inputs: {x: [1, 192, w]}", up(20, "kernel_size: 4, stride: 2") + "tanh", {{40}, {3}}}},
       {"lanes=32", {"layout: channels_last, inputs: {x: [2, 40, 9, 14]}", depthwise + "layer_norm: 1"}},
       {"lanes=16", {"layout: channels_last, inputs: {x: [1, 40, 25, 22]}", depthwise + "instance_norm"}},
   };

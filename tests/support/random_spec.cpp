@@ -21,11 +21,12 @@ class Generator {
     while (!start()) {
     }
     for (int64_t count = between(0, 5); count > 0; --count) add_op();
-    if (chance(12) && shape().size() >= 3 && shape().size() <= 5) append(convolution(shape(), "second"));
+    const bool is_image = shape().size() >= 3 && shape().size() <= 5;
+    const bool has_skips = is_image && chance(12);
+    if (has_skips) add_skips();
+    if (is_image && (has_skips || chance(12))) append(convolution(shape(), "second"));
     const bool has_more = read().ops.back().result != value_named("up");
-    return text() + (has_more && chance(12)
-                         ? str("outputs: [up, \"", read().values[read().ops.back().result].name, "\"]\n")
-                         : "");
+    return text() + (has_more && chance(12) ? str("outputs: [up, ", last_name(), "]\n") : "");
   }
 
  private:
@@ -44,6 +45,7 @@ class Generator {
   [[nodiscard]] Ints shape() const {
     return ops_.empty() ? input_ : hints(read().values[read().ops.back().result].shape);
   }
+  [[nodiscard]] std::string last_name() const { return str('"', read().values[read().ops.back().result].name, '"'); }
   [[nodiscard]] ir::ValueId value_named(const std::string& name) const {
     const std::vector<ir::Value> values = read().values;
     return static_cast<ir::ValueId>(
@@ -163,6 +165,18 @@ class Generator {
     return bracketed(length >= 8 ? axes : Ints());
   }
 
+  /// Layers whose results are concatenated with their inputs, as in a U-Net or a dense block.
+  void add_skips() {
+    std::vector<std::string> kept{last_name()};
+    for (int64_t count = between(1, 2); count > 0; --count) {
+      append(str("conv: {kernel_size: 3, padding: 1, out_channels: ", pick({3, 8, 12, 16}), "}"));
+      if (chance(60)) append(pick<std::string>({"relu", "group_norm: 1", "softmax: 1"}));
+      kept.insert(chance(70) ? kept.end() : kept.begin(), last_name());
+      append(str("cat: {inputs: ", bracketed(kept), "}"));
+      if (chance(25)) append("leaky_relu");
+    }
+  }
+
   void add_op() {
     const Ints now = shape();
     const bool roomy = now.size() > 2 && product(std::span(now).subspan(2)) >= 16;
@@ -205,7 +219,7 @@ class Generator {
         Ints other = now;
         other.at(std::min<size_t>(1, now.size() - 1)) = pick<int64_t>({1, 3, 8, 16});
         inputs_ += str("  ", side, ": ", bracketed(other), "\n");
-        const std::string last = str('"', read().values[read().ops.back().result].name, '"');
+        const std::string last = last_name();
         append(str("cat: {inputs: [", chance(50) ? side + ", " + last : last + ", " + side, "]}"));
         break;
       }
@@ -226,7 +240,7 @@ class Generator {
       }
       case 17: {
         // A comparison of computed values could go either way within their rounding.
-        const std::string last = str('"', read().values[read().ops.back().result].name, '"');
+        const std::string last = last_name();
         const std::string compared = operand(now);
         const char* relation = pick({"lt", "le", "gt", "ge"});
         append(str(relation, ": {name: ", compared, "_holds, input: ", compared,

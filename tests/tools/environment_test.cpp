@@ -140,7 +140,7 @@ TEST_SUITE("cache_faults") {
 
   TEST_CASE_FIXTURE(Machine, "the cache is private, and an entry that others could have written is a miss") {
     runtime::write_cache("key", "contents");
-    const std::string path = entry_with("ELF");
+    const std::string path = entry_with("contents");
     CHECK(fs::status(cache.path()).permissions() == fs::perms::owner_all);
     CHECK(fs::status(path).permissions() == (fs::perms::owner_read | fs::perms::owner_write));
     CHECK(runtime::read_cache("key"));

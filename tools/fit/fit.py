@@ -22,6 +22,8 @@ import torch
 HERE = Path(__file__).parent
 LAYERS = HERE / "layers.jsonl"
 RATES = HERE.parents[1] / "compiler/kernels/rates.inc"
+# What two events around a CUDA graph add to its kernels. A layer inside a model does not pay it.
+TIMER_MICROSECONDS = 3.0
 
 
 @dataclass
@@ -38,10 +40,10 @@ class Samples:
     kernels: torch.Tensor
 
     def estimates(self, rates: torch.Tensor) -> torch.Tensor:
-        """As Work::seconds."""
+        """As Work::seconds, and the timer's own share."""
         busy = (self.counts * rates)[:, :-1] @ torch.nn.functional.one_hot(self.resources[:-1]).double()
         worker = busy[:, self.resources[self.terms.index("own_multiplies")]]
-        return busy[:, :-1].norm(4, dim=1) + busy[:, -1] + self.counts[:, -1] * rates[-1] * worker
+        return busy[:, :-1].norm(4, dim=1) + busy[:, -1] + self.counts[:, -1] * rates[-1] * worker + TIMER_MICROSECONDS
 
     def over_kernels(self, values: torch.Tensor, how: str) -> torch.Tensor:
         """For each row, the sum, mean or least over its kernel's rows."""
@@ -51,9 +53,9 @@ class Samples:
 
 def read_samples(program: Path, timings: Path) -> Samples:
     card, *lines = timings.read_text().splitlines()
-    _, architecture, multiprocessors, cycles, bytes_ = card.split("\t")
+    *_, cycles, bytes_ = card.split("\t")
     times = {tuple(fields[:3]): float(fields[3]) for fields in (line.split("\t") for line in lines) if len(fields) == 4}
-    settings = [f"--timed={timings}", f"--arch={architecture}", f"--multiprocessors={multiprocessors}", "--range=4"]
+    settings = [f"--timed={timings}", "--range=4"]
     table = subprocess.run([program, "count", LAYERS, *settings], check=True, stdout=subprocess.PIPE, text=True).stdout
     heading, *rows = (line.split("\t") for line in table.splitlines())
     rows.sort()

@@ -1,8 +1,9 @@
 // The part of fit.py that needs the compiler. Each line of its input is a spec, and each line of its output has a
 // schedule of one of that spec's kernels, as tab-separated fields.
 //
-//   upfuse_schedules time SPECS      draws schedules and times them:   line, kernel, schedule, microseconds
-//   upfuse_schedules count SPECS     counts the work of all schedules: line, kernel, schedule, terms
+//   upfuse_schedules time SPECS      draws schedules and times them:     line, kernel, schedule, microseconds
+//   upfuse_schedules count SPECS     counts the work of those in --timed: line, kernel, schedule, terms
+//   upfuse_schedules compile SPECS   fills the cache for `time`, without the card that --timed names
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/CommandLine.h>
@@ -26,11 +27,9 @@ namespace cl = llvm::cl;
 using namespace upfuse;
 using namespace upfuse::compiler;
 
-cl::opt<std::string> command(cl::Positional, cl::Required, cl::desc("time|count"));
+cl::opt<std::string> command(cl::Positional, cl::Required, cl::desc("time|count|compile"));
 cl::opt<std::string> specs(cl::Positional, cl::Required, cl::desc("SPECS"));
 cl::opt<std::string> timed("timed", cl::desc("Earlier output of time: count only those, or time only others"));
-cl::opt<std::string> architecture("arch", cl::init("sm_90"), cl::desc("For count, the card that was timed"));
-cl::opt<int> multiprocessors("multiprocessors", cl::init(132));
 cl::opt<std::string> wanted("schedule", cl::desc("Words that each schedule must have"));
 cl::opt<unsigned> first_line("from", cl::desc("The first line to take"));
 cl::opt<unsigned> samples("samples", cl::init(4), cl::desc("Random schedules of each engine, beside its likeliest"));
@@ -125,9 +124,9 @@ void time(const runtime::Context& context, const Layer& layer) {
 }
 
 /// Compiles on all cores, some layers at a time, while the layers before are timed.
-void time_all(const runtime::Context& context, std::deque<Layer>& all, const std::set<std::string>& known) {
+void time_all(const std::optional<runtime::Context>& context, std::deque<Layer>& all,
+              const std::set<std::string>& known, const Target& target) {
   constexpr size_t kTogether = 16;
-  const Target target = context.target();
   runtime::Reporter reporter;
   reporter.for_each("planning", all.size(), [&](size_t i) { draw_schedules(all[i], known, target); });
   std::future<void> timing = std::async([] {});
@@ -144,7 +143,7 @@ void time_all(const runtime::Context& context, std::deque<Layer>& all, const std
     });
     timing.get();
     timing = std::async(std::launch::async, [&, first, end] {
-      for (size_t i = first; i < end; ++i) time(context, all[i]);
+      for (size_t i = first; i < end && context; ++i) time(*context, all[i]);
     });
   }
   timing.get();
@@ -171,26 +170,40 @@ void count_all(std::deque<Layer>& all, const std::set<std::string>& known, const
   });
 }
 
+/// The first line of timings.
+std::string heading_of(const runtime::Context& context) {
+  const Target target = context.target();
+  return str("# ", context.card(), "\t", target.architecture, "\t", target.multiprocessors, "\t",
+             fixed_text(target.cycles_per_second, 0), "\t", fixed_text(target.memory_bytes_per_second, 0));
+}
+
+Target target_of(llvm::StringRef heading) {
+  llvm::SmallVector<llvm::StringRef> fields;
+  heading.split(fields, '\t');
+  if (fields.size() != 5) fail("--timed must name a file that starts with its card");
+  Target target = Target::named(fields[1].str());
+  target.multiprocessors = std::stoi(fields[2].str());
+  target.memory_bytes_per_second = std::stod(fields[4].str());
+  return target;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
   cl::ParseCommandLineOptions(argc, argv);
   const std::optional<runtime::Context> context =
       command == "time" ? std::optional(runtime::Context(-1)) : std::nullopt;
-  Target target = context ? context->target() : Target::named(architecture);
-  if (!context) target.multiprocessors = multiprocessors;
+  const std::vector<std::string> earlier = lines_of(timed);
+  const Target target = context ? context->target() : target_of(earlier.empty() ? "" : earlier[0]);
   std::set<std::string> known;
-  for (const std::string& line : lines_of(timed)) known.insert(line.substr(0, line.rfind('\t')));
+  for (const std::string& line : earlier) known.insert(line.substr(0, line.rfind('\t')));
   std::deque<Layer> all;
   size_t line = 0;
   for (const std::string& yaml : lines_of(specs)) {
     if (line++ >= first_line) add_layers(all, line - 1, yaml, target);
   }
-  if (!context) return count_all(all, known, target), 0;
-  llvm::outs() << str("# ", context->card(), "\t", target.architecture, "\t", target.multiprocessors, "\t",
-                      fixed_text(target.cycles_per_second, 0), "\t", fixed_text(target.memory_bytes_per_second, 0),
-                      "\n");
-  time_all(*context, all, known);
+  if (context) llvm::outs() << heading_of(*context) << "\n";
+  command == "count" ? count_all(all, known, target) : time_all(context, all, known, target);
 } catch (const std::exception& error) {
   llvm::errs() << error.what() << "\n";
   return 1;

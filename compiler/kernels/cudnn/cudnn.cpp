@@ -67,8 +67,7 @@ Work count_work(const TileProblem& p, const Convolution& conv, Layout layout, co
   } else {
     work[LibraryArithmetic] = multiplies / kInstructionsPerCycle * (is_last || !p.allows_tensor_cores ? 1 : 4);
   }
-  work[Bytes] = input + output +
-                real(p.group_inputs * p.channels() * p.axes[0].kernel * p.axes[1].kernel * p.axes[2].kernel) * size;
+  work[Bytes] = input + output + p.weight_bytes();
   const bool turns_input = p.input_channels_last != is_last;
   const bool copies_input = turns_input || p.prologue_cost > 0;
   const bool turns_output = !p.stores.empty() && p.stores.front().layout != layout;
@@ -76,7 +75,7 @@ Work count_work(const TileProblem& p, const Convolution& conv, Layout layout, co
   const bool is_ragged = p.groups == 1 && (p.group_inputs * static_cast<int64_t>(size) % 16 != 0 ||
                                            p.group_outputs * static_cast<int64_t>(size) % 16 != 0);
   const double own_passes = uses_tensor_cores && (!is_last || is_ragged) ? 2 * (input + output) : 0;
-  work[PassBytes] = p.bytes + output + (copies_input ? input : -input) + own_passes;
+  work[PassBytes] = p.bytes - p.weight_bytes() + output + (copies_input ? input : -input) + own_passes;
   work[TurnedBytes] = (turns_input ? 2 * input : 0) + (turns_output ? 2 * output : 0) + own_passes;
   work[Launches] = 2.5 + (copies_input ? 1 : 0) + real(std::ssize(p.gathers)) + (own_passes > 0 ? 2 : 0);
   return work;
@@ -126,9 +125,7 @@ KernelCode write_code(const KernelProblem& problem, const Target& target, Layout
     delegate(code, Cutter(graph, operand).cut({Group::Map, x, {{x, {}}}}, {{x, *input}}), solve);
   }
 
-  Cutter::Results results;
-  for (size_t i = 0; i < problem.results.size(); ++i)
-    results.push_back({graph.outputs[i], {problem.buffer_of_result(i), problem.results[i]}});
+  const Cutter::Results results = problem.all_results();
   const bool is_all = graph.outputs == std::vector{problem.group.anchor} && is_usable(problem.results[0], call) &&
                       graph.constant_value(node.operands[Convolution::Bias]) == 0.0F;
   const Stored output = is_all ? results[0].second : temporary(node.shape);
@@ -148,7 +145,7 @@ KernelCode write_code(const KernelProblem& problem, const Target& target, Layout
   note_estimate(code.steps.back(), count_work(tile, conv, layout, target), target);
   if (is_all) return code;
   Cutter tail(graph, operand);
-  tail.replace_by_sum(problem.group.anchor, output, node.operands[Convolution::Bias]);
+  tail.replace_by_sum(problem.group.anchor, {output}, node.operands[Convolution::Bias]);
   delegate(code, std::move(tail).cut(problem.group, results), solve);
   return code;
 }

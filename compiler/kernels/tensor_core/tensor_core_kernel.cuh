@@ -134,7 +134,7 @@ class TensorCoreWorker {
         resident_ += stage.bytes;
       });
     }
-    if constexpr (kTakesTurns) barrier_arrive(turn(1 - worker_.index), lane_index() == 0);
+    if constexpr (kTakesTurns) sync_warp(), barrier_arrive(turn(1 - worker_.index), lane_index() == 0);
     if constexpr (Multiplier::kRunsAhead && kFirst != kEnd) {
       Multiplier::wait_for_all(sums);
       pending.send();

@@ -27,6 +27,8 @@ struct TmaSchedule {
   Extents tiles_of_sample;
   /// The input channels that a patch holds of each pixel.
   int64_t chunk_bytes = 128, chunks = 1;
+  /// As in Split.
+  int64_t shares = 1;
   /// Of all groups.
   int64_t channel_tiles = 1;
   /// A block keeps to one phase and one tile of channels, whose weights stay in shared memory.

@@ -47,6 +47,21 @@ std::set<NodeId> members_read_by(const Graph& graph, const Group& early, const G
   return read;
 }
 
+/// Has the convolution's input copied to a temporary, which goes to `stored`, unless it is fit as it is.
+Split start_with_input(const KernelProblem& problem, std::map<NodeId, Stored>& stored) {
+  Split parts{KernelCode::for_problem(problem), {}, {}, {}};
+  const Node& conv = problem.anchor();
+  const NodeId x = conv.operands[Convolution::Input];
+  if (const std::optional<Stored> input = problem.operand(x); input && is_copyable(input->view, conv.dtype))
+    return parts;
+  const Stored copy = add_temporary(parts.frame, problem.graph[x].shape, conv.dtype);
+  parts.before = Cutter(problem.graph, [&](NodeId id) {
+                   return problem.operand(id);
+                 }).cut({Group::Map, x, {{x, {}}}}, {{x, copy}});
+  stored.emplace(x, copy);
+  return parts;
+}
+
 }  // namespace
 
 bool is_copyable(const View& view, DType dtype) {
@@ -62,23 +77,12 @@ std::optional<Split> split(const KernelProblem& problem) {
   const std::set<NodeId> handed_on = members_read_by(graph, early, late);
   if (handed_on.size() > 1) return {};
 
-  Split parts{KernelCode::for_problem(problem), {}, {}, {}};
   std::map<NodeId, Stored> stored;
+  Split parts = start_with_input(problem, stored);
   const auto lookup = [&](NodeId id) { return stored.contains(id) ? stored.at(id) : problem.operand(id); };
-  const NodeId x = conv.operands[Convolution::Input];
-  std::optional<Stored> input = problem.operand(x);
-  if (!input || !is_copyable(input->view, conv.dtype)) {
-    input = add_temporary(parts.frame, graph[x].shape, conv.dtype);
-    parts.before = Cutter(graph, lookup).cut({Group::Map, x, {{x, {}}}}, {{x, *input}});
-    stored.emplace(x, *input);
-  }
-
   Cutter::Results own;
   Cutter::Results later;
-  for (size_t i = 0; i < problem.results.size(); ++i) {
-    const NodeId id = graph.outputs[i];
-    (early.serves(id) ? own : later).push_back({id, {problem.buffer_of_result(i), problem.results[i]}});
-  }
+  for (const auto& result : problem.all_results()) (early.serves(result.first) ? own : later).push_back(result);
   for (const NodeId id : handed_on) {
     late.anchor = id;
     late.members[id] = {};
@@ -92,11 +96,44 @@ std::optional<Split> split(const KernelProblem& problem) {
   return parts;
 }
 
+Split split_channel_sum(const KernelProblem& problem, int64_t shares) {
+  std::map<NodeId, Stored> stored;
+  Split parts = start_with_input(problem, stored);
+  parts.shares = shares;
+  const auto lookup = [&](NodeId id) {
+    return stored.contains(id) ? stored.at(id) : id < problem.graph.size() ? problem.operand(id) : std::nullopt;
+  };
+  const Node& conv = problem.anchor();
+  Graph graph = problem.graph;
+  Node grouped = conv;
+  std::get<Convolution>(grouped.detail).groups = shares;
+  grouped.shape[1] = conv.shape[1] * shares;
+  grouped.operands[Convolution::Bias] = graph.constant(0);
+  const NodeId id = graph.add(grouped);
+  const Stored sums = add_temporary(parts.frame, grouped.shape, DType::Float32);
+  const BufferId filters = problem.operand(conv.operands[Convolution::Weight])->buffer;
+  parts.core = Cutter(graph, lookup, [&](NodeId) { return filters; }).cut({Group::Tile, id, {{id, {}}}}, {{id, sums}});
+
+  std::vector<Stored> terms;
+  for (int64_t i = 0; i < shares; ++i)
+    terms.push_back({sums.buffer, sums.view.part(1, conv.shape[1] * i, conv.shape[1])});
+  Cutter tail(graph, lookup);
+  tail.replace_by_sum(problem.group.anchor, terms, conv.operands[Convolution::Bias]);
+  parts.after = std::move(tail).cut(problem.group, problem.all_results());
+  return parts;
+}
+
 KernelCode join_steps(const Split& parts, const KernelCode& core, const Solve& solve) {
   KernelCode code = parts.frame;
   if (parts.before) delegate(code, *parts.before, solve);
   code.append(core, parts.core);
-  for (const auto& [operand, packing] : core.packings) code.packings[parts.core.buffers[operand]] = packing;
+  for (const auto& [operand, packing] : core.packings) {
+    std::vector<Packing::Axis>& axes = (code.packings[parts.core.buffers[operand]] = packing).axes;
+    // The shares have the same output channels, and other inputs.
+    const Size inputs = parts.core.problem.graph[parts.core.problem.anchor().operands[Convolution::Input]].shape[1];
+    axes[0].size /= parts.shares;
+    axes.insert(axes.begin(), {parts.shares, {.input = static_cast<int32_t>(inputs.hint() / parts.shares)}});
+  }
   if (parts.after) delegate(code, *parts.after, solve);
   return code;
 }

@@ -13,6 +13,8 @@ struct Split {
   std::optional<Task> before;
   Task core;
   std::optional<Task> after;
+  /// The sum over the input channels is cut into this many. The kernel takes them as groups, and `after` adds them up.
+  int64_t shares = 1;
 };
 
 /// Whether the copy engine can move boxes of the view, with the channels as their fastest axis.
@@ -20,6 +22,9 @@ bool is_copyable(const View& view, DType dtype);
 
 /// Empty if what must come after reads several of the kernel's values.
 std::optional<Split> split(const KernelProblem& problem);
+
+/// For a convolution of one group. More jobs, where its pixels are too few to keep the card busy.
+Split split_channel_sum(const KernelProblem& problem, int64_t shares);
 
 KernelCode join_steps(const Split& parts, const KernelCode& core, const Solve& solve);
 

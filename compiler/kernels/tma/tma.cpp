@@ -29,6 +29,7 @@ class Search {
         element_bytes_(static_cast<int64_t>(size_of(problem_.dtype))),
         target_(target),
         offers_(offers) {
+    s_.shares = parts_->shares;
     count_pass(around_, parts_->before);
     count_pass(around_, parts_->after);
   }
@@ -106,11 +107,22 @@ class Search {
   TmaSchedule s_;
 };
 
+void offer_shares(const KernelProblem& problem, const Target& target, Offers& offers) {
+  constexpr int64_t kMostShares = 12, kLargestJob = 256 * kJobChannels;
+  const TileProblem tile(problem);
+  const int64_t bytes = tile.group_inputs * static_cast<int64_t>(size_of(tile.dtype));
+  for (int64_t shares = 2; shares <= kMostShares && tile.groups == 1; ++shares) {
+    if (tile.output_elements() * real(shares) > real(2 * target.multiprocessors * kLargestJob)) return;
+    if (bytes % (shares * 128) == 0) Search(split_channel_sum(problem, shares), target, offers).run();
+  }
+}
+
 std::string offer(const KernelProblem& problem, const Target& target, Offers& offers) {
   if (!problem.convolves()) return "there is no convolution";
   if (!target.has_wgmma()) return "it needs Hopper";
   if (!problem.anchor().as<ir::Convolution>()->allows_tensor_cores) return "math: ieee forbids tensor cores";
   if (!offers.takes_engine("tma")) return "";
+  offer_shares(problem, target, offers);
   std::optional<Split> parts = split(problem);
   if (!parts) return "its pools and reductions read several values";
   Search(std::move(*parts), target, offers).run();
@@ -141,7 +153,7 @@ StagedTensors::StagedTensors(const KernelProblem& problem, const TileProblem& ti
 std::string TmaSchedule::words() const {
   return str("tma tile=", tile[1], "x", tile[2], " chunk=", chunk_bytes / 16, " patches=", patch_slots,
              " weights=", keeps_weights ? "resident" : "bulk", " stages=", weight_slots, " slice=", slice,
-             " buffers=", slice_slots);
+             " buffers=", slice_slots, " shares=", shares);
 }
 
 const Family kTmaFamily{"tensor copies", offer};

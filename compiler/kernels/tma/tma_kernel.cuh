@@ -23,6 +23,8 @@ class TmaWorker {
       float sums[Job::kCells / 2];
       start_with_bias(job, sums);
       barrier_wait(M::turn(worker_), lap);
+      // A phase may have no taps. Lane 0 must not pass the turn on before the others have seen it.
+      sync_warp();
       multiply(K::phase_at(job.phase), sums);
       Slice<K>(k_, job, warp_).run(sums, slices_);
       index += block_count();

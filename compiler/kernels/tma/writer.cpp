@@ -65,7 +65,7 @@ class TmaWriter {
          .shared_bytes = s_.shared_bytes(),
          .required_registers = kRegisters},
         s_.words());
-    step.shape = problem_.anchor().shape;
+    if (tile_.stores.empty()) step.shape = problem_.anchor().shape;
     step.multiplies = tile_.multiplies();
     note_estimate(step, work, target_);
     merge_partials(code_, problem_, tile_, partials_, solve);
