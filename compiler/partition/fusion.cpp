@@ -181,12 +181,9 @@ class Fuser {
     return node.as<Concat>() != nullptr || elements(node.shape).hint() >= 2 * elements(graph_[id].shape).hint();
   }
 
-  /// A concatenation that a convolution reads, and into which earlier kernels can write. The copy engine can then
-  /// bring the convolution its input.
-  [[nodiscard]] bool is_assembled(NodeId id) const {
-    const auto convolves = [&](NodeId user) { return graph_[user].as<Convolution>() != nullptr; };
-    return joins_channels(graph_[id]) && is_convolved_[id] && last_anchor_[id] >= 0 &&
-           llvm::any_of(users_[id], convolves);
+  [[nodiscard]] bool is_convolved_input(NodeId id) const {
+    return is_convolved_[id] &&
+           llvm::any_of(users_[id], [&](NodeId user) { return graph_[user].as<Convolution>() != nullptr; });
   }
 
   /// Whether storing the node once is less traffic than having each of its readers compute it.
@@ -195,35 +192,57 @@ class Fuser {
     if (!is_convolved_[id] || last_anchor_[id] < 0 || node.as<Pointwise>() == nullptr) return false;
     const std::set users(users_[id].begin(), users_[id].end());
     const auto is_as_large = [&](NodeId operand) { return graph_[operand].shape == node.shape; };
-    return users.size() > 1 && (llvm::any_of(users, [&](NodeId user) { return is_assembled(user); }) ||
+    const auto is_assembled = [&](NodeId user) { return joins_channels(graph_[user]) && is_convolved_input(user); };
+    return users.size() > 1 && (llvm::any_of(users, is_assembled) ||
                                 llvm::count_if(std::set(node.operands.begin(), node.operands.end()), is_as_large) > 1);
+  }
+
+  /// What it takes to compute an element of a node that is not stored.
+  struct Effort {
+    int64_t instructions = kLoadCost;
+    bool pools = false;
+    /// A tensor that it reads, and whether there are others.
+    NodeId source = -1;
+    bool has_more_sources = false;
+  };
+
+  [[nodiscard]] Effort effort_of(const Node& node, const std::vector<Effort>& efforts) const {
+    Effort effort{own_cost(node), node.as<Window>() != nullptr};
+    for (const NodeId operand : std::set(node.operands.begin(), node.operands.end())) {
+      if (graph_.constant_value(operand)) continue;
+      const Effort part =
+          graph_[operand].known_at_bind == node.known_at_bind ? efforts[operand] : Effort{.source = operand};
+      effort.instructions += part.instructions;
+      effort.pools |= part.pools;
+      effort.has_more_sources |= part.has_more_sources || (effort.source >= 0 && effort.source != part.source);
+      effort.source = part.source;
+    }
+    return effort;
+  }
+
+  [[nodiscard]] bool is_dear(NodeId id, const Effort& effort) const {
+    const std::vector<NodeId>& users = users_[id];
+    // Loaders have too few registers for several tensors, and the copy engine takes only what is stored.
+    if (effort.has_more_sources && is_convolved_input(id)) return true;
+    const bool repeated = llvm::any_of(users, [&](NodeId user) { return repeats(user, id); });
+    const bool unrolled = llvm::any_of(users, [&](NodeId user) { return group_of_[user] >= 0; });
+    if (effort.instructions > kMaxInlineCost) return true;
+    return effort.pools ? repeated || users.size() > 1 || unrolled
+                        : (repeated || unrolled) && effort.instructions > kMaxRepeatedCost;
   }
 
   /// Gives a kernel of its own to each output outside the groups, and to what would be dear to compute again.
   void add_maps() {
-    std::vector<int64_t> costs(graph_.size(), kLoadCost);
-    std::vector<bool> pools(graph_.size());
+    std::vector<Effort> efforts;
     for (NodeId id = 0; id < graph_.size(); ++id) {
+      efforts.push_back({.source = id});
       const Node& node = graph_[id];
       if (group_of_[id] >= 0 || node.operands.empty()) continue;
-      int64_t cost = own_cost(node);
-      bool has_pool = node.as<Window>() != nullptr;
-      for (const NodeId operand : std::set(node.operands.begin(), node.operands.end())) {
-        if (graph_.constant_value(operand)) continue;
-        cost += graph_[operand].known_at_bind == node.known_at_bind ? costs[operand] : kLoadCost;
-        has_pool |= pools[operand];
-      }
-      const std::vector<NodeId>& users = users_[id];
-      const bool repeated = llvm::any_of(users, [&](NodeId user) { return repeats(user, id); });
-      const bool unrolled = llvm::any_of(users, [&](NodeId user) { return group_of_[user] >= 0; });
-      const bool dear =
-          has_pool ? repeated || users.size() > 1 || unrolled : (repeated || unrolled) && cost > kMaxRepeatedCost;
-      if (dear || cost > kMaxInlineCost || is_output_[id] || has_empty_pieces(node) || is_assembled(id) ||
-          is_shared(id)) {
+      const Effort effort = effort_of(node, efforts);
+      if (is_dear(id, effort) || is_output_[id] || has_empty_pieces(node) || is_shared(id)) {
         add({{Group::Map, id, {{id, {}}}}});
       } else {
-        costs[id] = cost;
-        pools[id] = has_pool;
+        efforts[id] = effort;
       }
     }
   }

@@ -96,6 +96,13 @@ std::vector<double> bytes_of_passes(const Partition& partition) {
   return bytes;
 }
 
+/// At the tensor cores' peak. An estimate takes a search and a compile, which this often spares.
+double least_seconds(const Graph& graph, const Group& tile, const Target& target) {
+  const Node& node = graph[tile.anchor];
+  const double rate = target.tensor_rate * target.multiprocessors * target.cycles_per_second;
+  return graph.multiplies(tile.anchor) * static_cast<double>(size_of(node.dtype)) / 4 / rate;
+}
+
 }  // namespace
 
 std::vector<Group> choose_recomputation(const Spec& spec, const Graph& graph, const std::vector<Fusion>& fusions,
@@ -108,7 +115,9 @@ std::vector<Group> choose_recomputation(const Spec& spec, const Graph& graph, co
   for (const Fusion& fusion : fusions) {
     double bytes = 0;
     for (const NodeId id : stored_for_norms(graph, users, fusion)) bytes += passes[draft.buffer_of(id)];
-    if (bytes > 0 && estimator(draft.without_stores(fusion).problem) < bytes / target.memory_bytes_per_second)
+    const double saved = bytes / target.memory_bytes_per_second;
+    if (bytes > 0 && least_seconds(graph, fusion.group, target) < saved &&
+        estimator(draft.without_stores(fusion).problem) < saved)
       chosen.push_back(fusion.group);
   }
   return chosen;

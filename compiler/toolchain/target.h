@@ -15,7 +15,7 @@ struct Target {
 
   // For the cost model.
   double cycles_per_second = 1.7e9;
-  double memory_bytes_per_second = 3.4e12;
+  double memory_bytes_per_second = 3.0e12;
   /// TF32 multiply-adds per cycle and multiprocessor.
   double tensor_rate = 1024;
 

@@ -31,6 +31,15 @@ std::vector<std::vector<NodeId>> Graph::users() const {
   return users;
 }
 
+double Graph::multiplies(NodeId id) const {
+  const Node& node = nodes_[id];
+  const Convolution& conv = *node.as<Convolution>();
+  const int64_t inputs = nodes_[node.operands[Convolution::Input]].shape[1].hint() / conv.groups;
+  double count = static_cast<double>(elements(node.shape).hint()) * static_cast<double>(inputs);
+  for (const ConvAxis& axis : conv.axes) count *= static_cast<double>(axis.kernel) / static_cast<double>(axis.up);
+  return count;
+}
+
 std::optional<float> Graph::constant_value(NodeId id) const {
   const auto* constant = nodes_[id].as<Constant>();
   return constant != nullptr ? std::optional(constant->value) : std::nullopt;

@@ -129,6 +129,8 @@ class Graph {
   /// For each node, the nodes that read it.
   [[nodiscard]] std::vector<std::vector<NodeId>> users() const;
   [[nodiscard]] std::optional<float> constant_value(NodeId id) const;
+  /// Of a convolution, at the dims' usual sizes.
+  [[nodiscard]] double multiplies(NodeId id) const;
 
   /// Returns the existing node if there is an equal one.
   NodeId add(Node node);

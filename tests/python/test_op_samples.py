@@ -11,6 +11,7 @@ import upfuse
 from upfuse.pytorch.movement import INTERPOLATIONS
 from upfuse.pytorch.translator import HANDLERS
 
+pytest.importorskip("expecttest")
 # Importing PyTorch's test tools would forbid later tests to set its flags.
 with torch.backends.__allow_nonbracketed_mutation():
     from torch.testing._internal.common_methods_invocations import op_db
