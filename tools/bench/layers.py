@@ -1,7 +1,7 @@
 """Random single layers of every kind, as specs.
 
-    python tools/bench/layers.py --count 100 --folder layers     a file for each, for compare.py
-    python tools/bench/layers.py --count 300 --seed 1            a line for each, for tools/fit
+python tools/bench/layers.py --count 100 --folder layers     a file for each, for compare.py
+python tools/bench/layers.py --count 300 --seed 1            a line for each, for tools/fit
 """
 
 from __future__ import annotations
@@ -39,7 +39,11 @@ def convolution(kind: str, rank: int, rng: random.Random) -> tuple[str, int, dic
     if kind == "transposed" or (kind in ("few_outputs", "few_inputs") and rng.random() < 0.3):
         stride = rng.choice([2, 4, 5, 8]) if rank == 1 else 2
         kernel = rng.choice([stride, stride + 1, stride + 1, 2 * stride, 2 * stride])
-        return "conv_transpose", inputs, arguments | {"kernel_size": kernel, "stride": stride, "padding": (kernel - stride + 1) // 2}
+        return (
+            "conv_transpose",
+            inputs,
+            arguments | {"kernel_size": kernel, "stride": stride, "padding": (kernel - stride + 1) // 2},
+        )
     return "conv", inputs, arguments
 
 
@@ -57,7 +61,12 @@ def layer(kind: str, rng: random.Random) -> Spec:
     side = (pixels / batch) ** (1 / rank)
     unit = rng.choice([1, 8, 8, 16])
     sizes = [max(8, round(side * 1.3 ** rng.uniform(-1, 1) / unit) * unit) for _ in range(rank)]
-    spec: Spec = {"dtype": dtype, "layout": rng.choice(["contiguous", "channels_last"]), "inputs": {"x": [batch, inputs, *sizes]}, "ops": [{op: arguments}]}
+    spec: Spec = {
+        "dtype": dtype,
+        "layout": rng.choice(["contiguous", "channels_last"]),
+        "inputs": {"x": [batch, inputs, *sizes]},
+        "ops": [{op: arguments}],
+    }
     tail = rng.choice(["plain", "plain", "activation", "activation", "residual", "pool", "norm", "softmax"])
     if tail == "residual" and stride == 1:
         spec["inputs"]["skip"] = [batch, outputs, *sizes]

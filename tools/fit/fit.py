@@ -79,7 +79,9 @@ def read_rates() -> dict[int, list[float]]:
 
 def write_rates(all_rates: dict[int, list[float]]) -> None:
     rows = (f"{{{key}, {{{', '.join(f'{rate:.3g}' for rate in rates)}}}}},\n" for key, rates in all_rates.items())
-    RATES.write_text("// Written by tools/fit/fit.py: an architecture, and the rate of each term of cost.h.\n" + "".join(rows))
+    RATES.write_text(
+        "// Written by tools/fit/fit.py: an architecture, and the rate of each term of cost.h.\n" + "".join(rows)
+    )
 
 
 def fit(samples: Samples, used: torch.Tensor, start: list[float]) -> torch.Tensor:
@@ -92,9 +94,13 @@ def fit(samples: Samples, used: torch.Tensor, start: list[float]) -> torch.Tenso
     for _ in range(1200):
         estimates = samples.estimates(logs.exp()).log()
         errors = estimates - samples.times.log()
-        relative = errors - samples.over_kernels(errors * weights, "sum") / (samples.over_kernels(weights, "sum") + 1e-9)
+        relative = errors - samples.over_kernels(errors * weights, "sum") / (
+            samples.over_kernels(weights, "sum") + 1e-9
+        )
         chances = ((samples.over_kernels(estimates.detach(), "amin") - estimates) / 0.03).exp()
-        regret = (used * behind * chances / samples.over_kernels(chances, "sum")).sum() / len(samples.kernels[used].unique())
+        regret = (used * behind * chances / samples.over_kernels(chances, "sum")).sum() / len(
+            samples.kernels[used].unique()
+        )
         misses = 0.4 * (errors.square() + 0.003).sqrt() + (relative.square() + 0.001).sqrt()
         optimiser.zero_grad()
         ((weights * misses).sum() / weights.sum() + regret).backward()

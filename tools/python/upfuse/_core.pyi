@@ -40,7 +40,15 @@ class Bundle:
     def plan(self) -> str: ...
 
 class Options:
-    def __init__(self, backend: str, schedule: str, rewrites: bool, tune: bool, device: int, progress: Callable[[str], object] | None = None) -> None: ...
+    def __init__(
+        self,
+        backend: str,
+        schedule: str,
+        rewrites: bool,
+        tune: bool,
+        device: int,
+        progress: Callable[[str], object] | None = None,
+    ) -> None: ...
 
 class Signature:
     def __init__(self, spec: Spec, dims: Mapping[str, int], device: int, /) -> None: ...
