@@ -7,7 +7,7 @@ add_custom_command(
   DEPENDS ${device_headers} ${embed})
 
 # The cache keeps what the compiler has made, which holds only for the code that made it.
-file(GLOB_RECURSE fingerprinted CONFIGURE_DEPENDS *.cpp *.h *.cuh ../ir/*.cpp ../ir/*.h ../runtime/archive/*)
+file(GLOB_RECURSE fingerprinted CONFIGURE_DEPENDS *.cpp *.h *.cuh *.inc ../ir/*.cpp ../ir/*.h ../runtime/archive/*)
 set(fingerprint ${PROJECT_SOURCE_DIR}/tools/cmake/fingerprint.cmake)
 add_custom_command(
   OUTPUT fingerprint.inc

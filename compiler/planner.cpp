@@ -57,7 +57,8 @@ Plan make_plan(const ir::Spec& spec, const Target& target, const PlanOptions& op
       return INFINITY;
     }
   };
-  const bool by_cudnn = options.search.route == Route::Cudnn;
+  const bool by_cudnn =
+      options.search.route == Route::Cudnn || llvm::StringRef(options.search.schedule).contains_insensitive("cudnn");
   OptimisedGraph optimised = optimise(spec, {options.rewrites, by_cudnn});
   const auto parts = std::make_shared<const Partition>(
       partition(spec, std::move(optimised.graph), target, by_cudnn ? Estimator() : estimator));

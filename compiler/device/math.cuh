@@ -63,10 +63,12 @@ UPFUSE_INLINE float gelu_tanh(float x) { return x * sigmoid(x * fmaf(x * x, 0.07
 // Out of line: the library's reduction of huge angles is long, and an epilogue repeats its ops a hundred times.
 __device__ __noinline__ inline float library_sine(float x, bool cosine) { return cosine ? cosf(x) : sinf(x); }
 
-/// Reduces x to [-pi/2, pi/2] by a whole number of half turns, or for the cosine by that number less a half.
+constexpr float kLargestShortAngle = 1e5f;
+
+/// For short angles. Reduces x to [-pi/2, pi/2] by a whole number of half turns, or for the cosine by that number less
+/// a half.
 template <bool Cosine>
 UPFUSE_INLINE float wave(float x) {
-  if (fabsf(x) > 1e5f) return library_sine(x, Cosine);
   constexpr float kRounder = 12582912.0f;  // adding 1.5 * 2^23 leaves a whole number in the low bits
   const float rounded = fmaf(x, 0.318309886f, Cosine ? 0.5f : 0.0f) + kRounder;
   const float turns = (rounded - kRounder) - (Cosine ? 0.5f : 0.0f);
@@ -74,7 +76,14 @@ UPFUSE_INLINE float wave(float x) {
   const float sine = r * polynomial(r * r, 1.0f, -0.166666597f, 8.33307672e-3f, -1.98102818e-4f, 2.60702245e-6f);
   return as_float(as_bits(sine) ^ (as_bits(rounded) << 31));
 }
-UPFUSE_INLINE float sine(float x) { return wave<false>(x); }
-UPFUSE_INLINE float cosine(float x) { return wave<true>(x); }
+
+/// A branch for each element keeps its neighbours' arithmetic from overlapping. A caller that gives `largest_angle` is
+/// spared it, and must ask again without if that outgrows a short angle.
+template <bool Cosine = false>
+UPFUSE_INLINE float sine(float x, float* largest_angle = nullptr) {
+  if (largest_angle != nullptr) *largest_angle = fmaxf(*largest_angle, fabsf(x));
+  return largest_angle == nullptr && fabsf(x) > kLargestShortAngle ? library_sine(x, Cosine) : wave<Cosine>(x);
+}
+UPFUSE_INLINE float cosine(float x, float* largest_angle = nullptr) { return sine<true>(x, largest_angle); }
 
 }  // namespace upfuse

@@ -110,6 +110,24 @@ UPFUSE_LOAD(const void*, "ld.global.nc.L2::256B")
 UPFUSE_LOAD(void*, "ld.global.L2::256B")
 #undef UPFUSE_LOAD
 
+/// Zeros unless `condition`, which is a predicate of the instruction.
+template <int Bytes>
+UPFUSE_INLINE Words<Bytes> load_global(const void* address, bool condition) {
+  Words<Bytes> data{};
+  u32* w = data.word;
+#define UPFUSE_LOAD_AS(instruction, predicate, ...)                                                 \
+  asm("{ .reg .pred p; setp.ne.b32 p, " predicate ", 0; @p ld.global.nc.L2::256B" instruction "; }" \
+      : __VA_ARGS__                                                                                 \
+      : "l"(address), "r"(int(condition)))
+  if constexpr (Bytes == 2) UPFUSE_LOAD_AS(".u16 %0, [%1]", "%2", "+r"(w[0]));
+  if constexpr (Bytes == 4) UPFUSE_LOAD_AS(".b32 %0, [%1]", "%2", "+r"(w[0]));
+  if constexpr (Bytes == 8) UPFUSE_LOAD_AS(".v2.b32 {%0, %1}, [%2]", "%3", "+r"(w[0]), "+r"(w[1]));
+  if constexpr (Bytes == 16)
+    UPFUSE_LOAD_AS(".v4.b32 {%0, %1, %2, %3}, [%4]", "%5", "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]));
+#undef UPFUSE_LOAD_AS
+  return data;
+}
+
 template <int Bytes>
 UPFUSE_INLINE Words<Bytes> load_shared(u32 address) {
   Words<Bytes> data;

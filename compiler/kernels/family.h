@@ -48,10 +48,10 @@ class Offers {
 
 struct Family {
   const char* name;
-  /// Offers each schedule that serves the problem on the target. Where the problem is not its kind, it says why.
+  /// Offers each schedule that serves the problem on the target. If none can, it says why.
   std::string (*offer)(const KernelProblem& problem, const Target& target, Offers& offers);
-  /// It calls cuDNN, and generates no convolution.
-  bool is_library = false;
+  /// It is asked only about problems with a convolution, or only about those without.
+  enum Convolutions { None, Generated, ByLibrary } convolutions = None;
 };
 
 /// Gives the step the time of this work, as if it had no other kernels around it.

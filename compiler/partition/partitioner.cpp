@@ -94,8 +94,11 @@ void Partitioner::add(const Fusion& fusion) {
   for (const auto& [id, reason] : fusion.refusals) {
     if (views_.contains(id) || is_made_of_pieces(id)) continue;
     const std::shared_ptr<const Origin>& origin = graph_[id].origin;
-    result_.parts.back().refusals.push_back(str("stops before ", origin ? layer_name(spec_, origin->op) : "the output",
-                                                " (", title(graph_[id]), "): ", reason));
+    const std::string what = graph_[id].as<Reindex>() != nullptr && origin ? origin->text : title(graph_[id]);
+    const std::string text =
+        str("stops before ", origin ? layer_name(spec_, origin->op) : "the output", " (", what, "): ", reason);
+    std::vector<std::string>& refusals = result_.parts.back().refusals;
+    if (!llvm::is_contained(refusals, text)) refusals.push_back(text);
   }
 }
 

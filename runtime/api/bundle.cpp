@@ -44,6 +44,9 @@ Bundle Bundle::build(const Spec& spec, const Options& options, const std::vector
     targets[target.architecture] = target;
   }
   if (targets.empty()) fail("a bundle needs an architecture");
+  // Without a plan of their own, sm_86 and sm_89 get sm_80's, and have less shared memory.
+  if (targets.contains(80) && !targets.contains(86))
+    targets[80].shared_bytes = compiler::Target::typical(86).shared_bytes;
   const int at_hand = options.tune ? runtime::Context(options.device).target().architecture : 0;
   if (options.tune && !targets.contains(at_hand))
     fail("cannot tune for ", join(architectures), " on a GPU that is sm_", at_hand);

@@ -173,6 +173,11 @@ TEST_SUITE("passes") {
 }
 
 TEST_SUITE("planning") {
+  TEST_CASE("the word cudnn keeps rewrites from changing a convolution's geometry") {
+    const Plan plan = compiler::make_plan(spec_of(str(kUp, "avg_pool: 2")), {}, {{compiler::Route::Auto, "cuDNN"}});
+    CHECK(std::count_if(plan.steps.begin(), plan.steps.end(), is_cudnn) == 1);
+  }
+
   TEST_CASE("a core spec is one kernel, or cuDNN and one kernel") {
     int count = 0;
     for (const std::string& path : spec_paths()) {

@@ -69,6 +69,10 @@ Words<Bytes> load_global(const void* address) {
   return read_words<Bytes>(address);
 }
 template <int Bytes>
+Words<Bytes> load_global(const void* address, bool condition) {
+  return condition ? load_global<Bytes>(address) : Words<Bytes>{};
+}
+template <int Bytes>
 Words<Bytes> load_shared(u32 address) {
   return read_words<Bytes>(host_shared(address, Bytes));
 }

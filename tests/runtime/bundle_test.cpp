@@ -201,6 +201,15 @@ TEST_SUITE("bundles") {
     unsetenv("FAKE_ARCHITECTURE");
   }
 
+  TEST_CASE_FIXTURE(StandIn, "an sm_80 plan fits the cards that would get it") {
+    const Spec spec = Spec::from_string(
+        "{inputs: {x: [8, 64, 64, 64]}, ops: [conv_transpose: {out_channels: 32, kernel_size: 4, stride: 2}]}");
+    const Bundle bundle = Bundle::build(spec, {.backend = Backend::Fused}, {"sm_80"});
+    const compiler::Plan& plan = *internals(bundle)[0].plan;
+    CHECK(plan.target.shared_bytes == compiler::Target::named("sm_89").shared_bytes);
+    CHECK(plan.steps[0].launch()->shared_bytes <= plan.target.shared_bytes);
+  }
+
   TEST_CASE_FIXTURE(StandIn, "a build without a GPU takes the tuning that the cache has") {
     const EmptyCache cache;
     // Its one choice is a change of layout, which has few candidates.

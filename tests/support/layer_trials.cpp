@@ -25,6 +25,9 @@ std::vector<Layer> layers() {
        conv(24, "kernel_size: 5, dilation: 3, padding: 6") + "add: {other: x, name: y}, leaky_relu: {name: z}"},
       {"inputs: {x: [1, 96, 300], a: [1, 72, 300], b: [1, 72, 300]}",
        conv(72, "kernel_size: 1") + "mul: a, prelu, add: b"},
+      // The angles are exact, and some are too long for the short formula.
+      {"inputs: {x: [1, 16, 200], a: [1, 16, 200]}, outputs: [y]",
+       conv(16, "kernel_size: 3, padding: 1") + "mul: {input: a, other: 131072}, sin, add: {other: c, name: y}"},
       {"inputs: {x: [1, 3, 40, 18]}", conv(48, "kernel_size: 7, stride: 2, padding: 3") + "relu"},
       {"inputs: {x: [1, 16, 1500]}", conv(8, "kernel_size: 8, stride: 3, dilation: 40") + "tanh"},
       {"inputs: {x: [2, 16, 5, 12, 10]}", conv(32, same) + "instance_norm, leaky_relu"},

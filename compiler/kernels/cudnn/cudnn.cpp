@@ -151,7 +151,6 @@ KernelCode write_code(const KernelProblem& problem, const Target& target, Layout
 }
 
 std::string offer(const KernelProblem& problem, const Target& target, Offers& offers) {
-  if (!problem.convolves()) return "there is no convolution";
   const Convolution& conv = *problem.anchor().as<Convolution>();
   if (conv.reshaped) return "a rewrite has changed the convolution's geometry";
   const TileProblem tile(problem);
@@ -168,6 +167,6 @@ std::string offer(const KernelProblem& problem, const Target& target, Offers& of
 
 }  // namespace
 
-const Family kCudnnFamily{"cuDNN", offer, true};
+const Family kCudnnFamily{"cuDNN", offer, Family::ByLibrary};
 
 }  // namespace upfuse::compiler

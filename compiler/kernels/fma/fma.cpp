@@ -48,7 +48,7 @@ void count_multiplies(TileCost& cost, const TileProblem& p, const Tiling& t) {
   cost.count_instructions(products + inputs * (2 + p.prologue_cost) + weights / weight_vector + tests);
   cost[CacheLines] += inputs / vector / 32 * std::max(cost.lines_per_load(), 1.0) +
                       weights / 32 / weight_vector * std::max(1.0, real(t.lanes) * weight_vector / 32);
-  cost[OwnLoads] += cost.jobs + inputs / vector / threads / (unrolls_taps(p, t) ? 16 : real(t.rows) * 2);
+  cost[OwnLoads] += cost.jobs + inputs / vector / threads / (unrolls_taps(p, t) ? 32 : real(t.rows) * 2);
   // Neighbouring rows of cells run in other blocks, so each brings its halo from the L2 cache.
   const double lines = real((t.cells.last_offset[0] - t.cells.first_offset[0] + 1) *
                             (t.cells.last_offset[1] - t.cells.first_offset[1] + 1));
@@ -85,6 +85,25 @@ void write_taps(Code& code, const TileProblem& problem, const Tiling& t) {
                           {"keeps_weights", bool_literal(kept_weights(problem, t) > 0)}});
 }
 
+/// Where the input is read as it lies in memory, says where that is. `run` of a thread's channels may share a load.
+void write_stored_input(KernelWriter& writer, int64_t run) {
+  const KernelProblem& problem = writer.problem();
+  const std::optional<Stored> input = problem.operand(problem.anchor().operands[ir::Convolution::Input]);
+  if (!input) return writer.settings.constants("int", {{"stored_run", "0"}});
+  const View& view = input->view;
+  Shape others = view.strides();
+  if (std::exchange(others[1], view.offset()) != 1) run = 1;
+  run = std::min(run, 16 / static_cast<int64_t>(size_of(view.dtype)));
+  while (!llvm::all_of(others, [&](const Size& stride) { return stride.is_multiple_of(run); })) run /= 2;
+  Place place{"at.n", "at.c", "at.d", "at.h", "at.w"};
+  place.erase(place.begin() + 2, place.end() - (std::ssize(view.shape) - 2));
+  writer.settings.constants("int", {{"stored_run", str(run)}});
+  writer.settings.line("using Input = ", device_type(view.dtype), ";");
+  writer.settings.line("UPFUSE_INLINE const Input* input_at(const Spot& at) const { return ",
+                       writer.read(input->buffer), " + ", Expression::offset(view, place), "; }");
+  writer.settings.size_function("i64", "input_pitch", view.strides().back().text());
+}
+
 Schedule schedule_of(const KernelProblem& problem, const Target& target, const Tiling& t, const Work& work) {
   return {t.plain_words("fma"), work.seconds(target),
           [&problem, &target, t, work](const Solve& solve) {
@@ -95,6 +114,7 @@ Schedule schedule_of(const KernelProblem& problem, const Target& target, const T
               spans.push_back(TileWriter::channel_span(t.channel_run));
             writer.write_convolution(spans, packing_for(writer, tile, t));
             write_taps(writer.kernel().settings, tile, t);
+            write_stored_input(writer.kernel(), spans.empty() ? 1 : t.channel_run);
             return writer.finish({{"fma_kernel.cuh"}, "run_fma_kernel(k);", t.blocks_per_sm}, t.plain_words("fma"),
                                  work, solve);
           },
@@ -102,7 +122,6 @@ Schedule schedule_of(const KernelProblem& problem, const Target& target, const T
 }
 
 std::string offer(const KernelProblem& problem, const Target& target, Offers& offers) {
-  if (!problem.convolves()) return "there is no convolution";
   const TileProblem tile(problem);
   const double rate = kInstructionsPerCycle * target.multiprocessors * target.cycles_per_second;
   if (!offers.takes_engine("fma") || tile.multiplies() / rate > offers.bound()) return "";
@@ -128,6 +147,6 @@ std::string offer(const KernelProblem& problem, const Target& target, Offers& of
 
 }  // namespace
 
-const Family kFmaFamily{"fma", offer};
+const Family kFmaFamily{"fma", offer, Family::Generated};
 
 }  // namespace upfuse::compiler

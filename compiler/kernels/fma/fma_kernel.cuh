@@ -87,10 +87,42 @@ class FmaConvolution {
     return size.holds(p) ? value : 0.0f;
   }
 
+  /// Reads `Width` neighbouring pixels from `offset` on, for each of the thread's rows and input channels.
+  template <int Width>
+  UPFUSE_INLINE void read_line(float (&x)[K::rows * kInputs][Width], Int3 offset, int channel) const {
+#pragma unroll
+    for (int i = 0; i < K::rows * kInputs; i += larger(K::stored_run, 1)) {
+      const Spot at = input_spot(i / kInputs, i % kInputs, channel);
+      if constexpr (K::stored_run > 0) {
+        read_stored(x + i, at, offset);
+      } else {
+#pragma unroll
+        for (int w = 0; w < Width; ++w) x[i][w] = input(at, offset + Int3{0, 0, w});
+      }
+    }
+  }
+
+  /// An input that lies in memory needs no load in its padding, so a line's loads are at constant distances.
+  template <int Width>
+  UPFUSE_INLINE void read_stored(float (*x)[Width], Spot at, Int3 offset) const {
+    using Element = typename K::Input;
+    constexpr Int3 step = K::step;
+    const Int3 p = job_.cells[at.row].place * step + offset, size = job_.k.input_size();
+    const Element* const first = anchored(job_.k.input_at({at.n, at.c, p.d, p.h, p.w}));
+#pragma unroll
+    for (int w = 0; w < Width; ++w) {
+      const auto data =
+          load_global<K::stored_run * sizeof(Element)>(first + w * job_.k.input_pitch(), size.holds(p + Int3{0, 0, w}));
+#pragma unroll
+      for (int i = 0; i < K::stored_run; ++i) x[i][w] = unpack<Element>(data.word[i * sizeof(Element) / 4], i % 2);
+    }
+  }
+
   UPFUSE_INLINE float weight(int tap_index, int channel, int column, u32 zero = 0) const {
     constexpr Int3 kernel = K::kernel;
-    const float* const own = static_cast<const float*>(job_.k.weights()) +
-                             job_.channel_tile * kTapWeights * kernel.volume() + (job_.lane() * T::kColumns + zero);
+    const float* const own =
+        anchored(static_cast<const float*>(job_.k.weights()) + job_.channel_tile * kTapWeights * kernel.volume() +
+                 (job_.lane() * T::kColumns + zero));
     return load<(T::kColumns & -T::kColumns)>(own + tap_index * kTapWeights + channel * K::tile_channels, column);
   }
 
@@ -101,12 +133,7 @@ class FmaConvolution {
 #pragma unroll(kChannelsUnrolled)
     for (int channel = 0; channel < K::group_inputs; ++channel) {
       float x[K::rows * kInputs][kWidth];
-#pragma unroll
-      for (int i = 0; i < K::rows * kInputs; ++i) {
-        const Spot at = input_spot(i / kInputs, i % kInputs, channel);
-#pragma unroll
-        for (int w = 0; w < kWidth; ++w) x[i][w] = input(at, {D, H, kFirst + w});
-      }
+      read_line(x, {D, H, kFirst}, channel);
       for_constants<0, K::pass.d * K::pass.h>([&](auto line) UPFUSE_INLINED {
         constexpr int kd = tap<&Int3::d>(line.value / K::pass.h, D), kh = tap<&Int3::h>(line.value % K::pass.h, H);
         if constexpr (kd >= 0 && kh >= 0)
@@ -138,9 +165,8 @@ class FmaConvolution {
     constexpr Int3 pass = K::pass, kernel = K::kernel;
 #pragma unroll(kChannelsUnrolled)
     for (int channel = 0; channel < K::group_inputs; ++channel) {
-      float x[K::rows * kInputs];
-#pragma unroll
-      for (int i = 0; i < K::rows * kInputs; ++i) x[i] = input(input_spot(i / kInputs, i % kInputs, channel), offset);
+      float x[K::rows * kInputs][1];
+      read_line(x, offset, channel);
 #pragma unroll
       for (int phase = 0; phase < T::kPhases; ++phase) {
         const Int3 p = job_.first_phase + pass.point(phase);
@@ -152,7 +178,7 @@ class FmaConvolution {
 #pragma unroll
           for (int row = 0; row < K::rows; ++row) {
             float& sum = sums_.values[row][phase][column];
-            sum = fmaf(x[row * kInputs + column % kInputs], factor, sum);
+            sum = fmaf(x[row * kInputs + column % kInputs][0], factor, sum);
           }
         }
       }

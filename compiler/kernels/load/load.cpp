@@ -20,7 +20,6 @@ Work count_work(const TileProblem& p, const Tiling& t, const Target& target) {
 }
 
 std::string offer(const KernelProblem& problem, const Target& target, Offers& offers) {
-  if (problem.convolves()) return "it does not convolve";
   if (problem.group.kind != Group::Tile && !problem.changes_layout()) return "there is no epilogue or change of layout";
   const TileProblem tile(problem);
   Tiling t;

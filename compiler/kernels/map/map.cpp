@@ -94,8 +94,8 @@ KernelCode write_code(const KernelProblem& problem, const Target& target) {
 }
 
 std::string offer(const KernelProblem& problem, const Target& target, Offers& offers) {
-  if (problem.group.kind != Group::Map) return "it computes each element on its own";
-  if (problem.changes_layout()) return "it reads in the order in which it writes";
+  if (problem.group.kind != Group::Map) return "the elements depend on each other";
+  if (problem.changes_layout()) return "the layout changes";
   const double bytes = problem.bytes_of(problem.reads_of({problem.group.anchor}).operands) +
                        static_cast<double>(problem.results[0].bytes().hint());
   offers.add({"map", seconds_to_move(bytes, target), [&](const Solve&) { return write_code(problem, target); }});

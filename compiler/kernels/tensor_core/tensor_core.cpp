@@ -113,7 +113,6 @@ class Search {
 };
 
 std::string offer(const KernelProblem& problem, const Target& target, Offers& offers) {
-  if (!problem.convolves()) return "there is no convolution";
   if (!problem.anchor().as<ir::Convolution>()->allows_tensor_cores) return "math: ieee forbids tensor cores";
   Search(problem, target, offers).run();
   return "";
@@ -131,6 +130,6 @@ std::string TensorCoreSchedule::text() const {
                              " stage=", feeding.stage_bytes / 1024, " shared=", shared_bytes / 1024));
 }
 
-const Family kTensorCoreFamily{"tensor cores", offer};
+const Family kTensorCoreFamily{"tensor cores", offer, Family::Generated};
 
 }  // namespace upfuse::compiler

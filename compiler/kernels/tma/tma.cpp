@@ -118,7 +118,6 @@ void offer_shares(const KernelProblem& problem, const Target& target, Offers& of
 }
 
 std::string offer(const KernelProblem& problem, const Target& target, Offers& offers) {
-  if (!problem.convolves()) return "there is no convolution";
   if (!target.has_wgmma()) return "it needs Hopper";
   if (!problem.anchor().as<ir::Convolution>()->allows_tensor_cores) return "math: ieee forbids tensor cores";
   if (!offers.takes_engine("tma")) return "";
@@ -156,6 +155,6 @@ std::string TmaSchedule::words() const {
              " buffers=", slice_slots, " shares=", shares);
 }
 
-const Family kTmaFamily{"tensor copies", offer};
+const Family kTmaFamily{"tensor copies", offer, Family::Generated};
 
 }  // namespace upfuse::compiler
