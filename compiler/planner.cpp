@@ -38,7 +38,7 @@ class DistinctProblems {
 
 }  // namespace
 
-Plan make_plan(const ir::Spec& spec, const Target& target, const PlanOptions& options, SolveAll solve_all) {
+Plan make_plan(const ir::Spec& spec, const Target& target, const PlanOptions& options, const SolveAll& solve_all) {
   if (options.search.route == Route::Cudnn && !options.search.schedule.empty())
     fail("a schedule needs the fused backend, not cudnn");
   const SolveAll by_estimate = [&](std::span<const KernelProblem* const> problems) {
@@ -47,7 +47,7 @@ Plan make_plan(const ir::Spec& spec, const Target& target, const PlanOptions& op
       solutions.push_back(solve_by_estimate(*problem, target, options.search));
     return solutions;
   };
-  DistinctProblems problems(solve_all ? std::move(solve_all) : by_estimate);
+  DistinctProblems problems(solve_all ? solve_all : by_estimate);
   const Estimator estimator = [&](const KernelProblem& problem) -> double {
     try {
       const Step& first = problems.solve(std::array{&problem})[0]->steps[0];

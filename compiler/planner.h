@@ -17,6 +17,6 @@ struct PlanOptions {
 using SolveAll = std::function<std::vector<Solution>(std::span<const KernelProblem* const>)>;
 
 /// Asks for each distinct problem once. Without a solver it takes the schedules with the least estimated time.
-Plan make_plan(const ir::Spec& spec, const Target& target, const PlanOptions& options, SolveAll solve_all = {});
+Plan make_plan(const ir::Spec& spec, const Target& target, const PlanOptions& options, const SolveAll& solve_all = {});
 
 }  // namespace upfuse::compiler
