@@ -25,7 +25,7 @@ def pytest_runtest_setup(item):
 
 def pytest_sessionfinish(session, exitstatus):
     # CTest must not count a run in which every test was skipped as passed.
-    if exitstatus == 0 and session.config.option.markexpr == "gpu" and why_no_gpu():
+    if exitstatus == 0 and session.config.option.markexpr.startswith("gpu") and why_no_gpu():
         session.exitstatus = SKIPPED
 
 

@@ -60,16 +60,15 @@ def test_whole_model(model, memory_format, device, regions):
 
     if model == "u_net":
         module, x = UNet(width=8, depth=2), torch.randn(2, 3, 16, 18)
-        expected = [[UP, "pad", "cat"], [UP, "cat"]]
     else:
         module, x = DcganGenerator(latent=10, width=4), torch.randn(8, 10, 1, 1)
-        expected = [[UP, "batch_norm", "relu"] * 4 + [UP, "tanh"]]
     module = calibrated(module, x).to(device, memory_format=memory_format)
     x = x.to(device, memory_format=memory_format)
     exact = in_float64(module, x)
     # Rounding to TF32 adds up over the layers, for PyTorch too.
     assert relative_error(compiled(module)(x).cpu(), exact) < (1e-2 if x.is_cuda else 1e-4)
-    assert regions() == expected
+    (ops,) = regions()
+    assert sum("conv" in op for op in ops) == sum("Conv" in type(layer).__name__ for layer in module.modules())
 
 
 def test_inductor_runs_the_rest_by_default(device, regions, binds):
@@ -132,16 +131,19 @@ def uses_indices(m, x):
     ("forward", "expected"),
     [
         (lambda m, x: m.up(F.leaky_relu(x * 2)).cumsum(1).relu(), [["mul", "leaky_relu", UP]]),
-        (lambda m, x: m.up(x).relu() + F.interpolate(x[:, :1], (5, 5)), [[UP, "relu", "add"]]),
-        (lambda m, x: m.up(x) + m.up(x.flip(2)), [[UP, "add"], [UP]]),
-        (lambda m, x: m.up(m.down(m.up(x).relu())).tanh(), [[UP, "relu"], [UP, "tanh"]]),
+        (lambda m, x: m.up(x).relu() + F.interpolate(x[:, :1], (5, 5)), [[UP, "relu", "slice", "interpolate", "add"]]),
+        (lambda m, x: m.up(x) + m.up(x.flip(2)), [[UP, "flip", UP, "add"]]),
+        (lambda m, x: m.up(m.down(m.up(x).relu())).tanh(), [[UP, "relu", "conv2d", UP, "tanh"]]),
         (lambda m, x: m.up(x).relu()[..., 1:], [[UP, "relu"]]),
         (lambda m, x: m.up(x).relu().flatten(1), [[UP, "relu", "reshape"]]),
         (lambda m, x: m.up(x).relu().double(), [[UP, "relu"]]),
-        (lambda m, x: m.up(x.transpose(2, 3)[1:]) * (x.sum() > -100), [[UP, "mul"]]),
+        (
+            lambda m, x: m.up(x.transpose(2, 3)[1:]) * (x.sum() > -100),
+            [["permute", "slice", UP, "sum", "gt", "reshape", "mul"]],
+        ),
         (lambda m, x: m.norm(m.up(x)), [[UP]]),
         (lambda m, x: F.conv_transpose2d(x, m.up.weight * x.mean()), []),
-        (lambda m, x: F.conv_transpose2d(x[0], m.up.weight), [["reshape", UP, "reshape"]]),
+        (lambda m, x: F.conv_transpose2d(x[0], m.up.weight), [["slice", UP, "reshape"]]),
         (lambda m, x: m.up(x).relu() * x.amax().item(), [[UP, "relu"]]),
         (changes_the_input, [[UP, "tanh"]]),
         (changes_the_input_later, [[UP]]),

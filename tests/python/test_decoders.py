@@ -73,3 +73,21 @@ def test_a_convolution_in_float32_is_not_rounded_to_the_body():
 
 def test_a_linear_layer_has_the_precision_of_pytorch_s_matrix_products():
     assert "dim: 1, math: ieee" in upfuse.from_torch(nn.Linear(4, 2), [torch.randn(3, 4)]).yaml
+
+
+def test_padding_that_is_computed_from_integer_buffers():
+    def forward(m, x):
+        frames = torch.ceil(x.shape[2] / m.stride).to(torch.int64)
+        return m.conv(F.pad(x, (m.left, frames * m.stride - x.shape[2])))
+
+    module = Net(forward, conv=nn.Conv1d(4, 2, 4, 3), stride=nn.Buffer(torch.tensor(3)), left=torch.tensor(1))
+    x, left = torch.randn(1, 4, 10), module.left
+    assert_agree(upfuse.from_torch(module, [x]).compile(device="cpu")(x), module(x))
+    assert module.left is left
+    assert "stride" not in vars(module)
+
+
+def test_an_integer_buffer_that_counts_is_still_state():
+    module = Net(lambda m, x: F.pad(x, (m.calls.add_(1), 0)), calls=nn.Buffer(torch.tensor(0)))
+    with pytest.raises(upfuse.Error, match="'calls'"):
+        upfuse.from_torch(module, [torch.randn(1, 4, 10)])

@@ -109,7 +109,7 @@ def test_the_backend_takes_only_what_is_right(forward, expected, mode, regions):
 def test_an_operand_that_pytorch_does_not_round(regions):
     module = Net(lambda m, x, gain: (m.up(x) / 1024).mul_(gain), up=up(1)).half()
     check(module, torch.randn(2, 4, 3).half(), torch.full((5,), 1e5), tolerance=0.1)
-    assert regions() == [[UP, "div"]]
+    assert regions() == [[UP, "div", "mul"]]
 
 
 def low_rank(m):

@@ -34,8 +34,8 @@ file(WRITE ${site}/upfuse.dist-info/entry_points.txt
 
 if(UPFUSE_TESTS)
   set(pytest ${Python_EXECUTABLE} -m pytest -q ${PROJECT_SOURCE_DIR}/tests/python)
-  add_test(NAME python COMMAND ${pytest} -m "not gpu")
-  add_test(NAME gpu_python COMMAND ${pytest} -m gpu)
+  add_test(NAME python COMMAND ${pytest} -m "not gpu and not models")
+  add_test(NAME gpu_python COMMAND ${pytest} -m "gpu and not models")
   set_property(TEST python gpu_python PROPERTY ENVIRONMENT PYTHONPATH=${site} OMP_NUM_THREADS=1
                                                            UPFUSE_PROGRAM=$<TARGET_FILE:upfuse_cli>
                                                            UPFUSE_STAND_IN=$<TARGET_FILE:upfuse_fake_gpu>)

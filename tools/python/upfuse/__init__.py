@@ -1,18 +1,21 @@
-"""A JIT compiler for transposed convolutions on NVIDIA GPUs. docs/python.md is the manual."""
+"""A JIT compiler for convolutional decoders on NVIDIA GPUs. docs/python.md is the manual."""
 
 from upfuse._core import Bundle, Error, Spec, TensorInfo, __version__, compilation_count, load_safetensors, why_no_gpu
+from upfuse.explanation import Explanation, explain
 from upfuse.imported import Imported, from_torch
 from upfuse.pipeline import Pipeline
 
 __all__ = [
     "Bundle",
     "Error",
+    "Explanation",
     "Imported",
     "Pipeline",
     "Spec",
     "TensorInfo",
     "__version__",
     "compilation_count",
+    "explain",
     "from_torch",
     "load_safetensors",
     "why_no_gpu",

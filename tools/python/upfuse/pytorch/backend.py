@@ -12,10 +12,9 @@ from torch.fx import GraphModule, Node
 
 from upfuse._core import Error
 from upfuse.pytorch.dynamo import DynamoGraph
-from upfuse.pytorch.gradients import needs_gradients
 from upfuse.pytorch.graphs import example
 from upfuse.pytorch.layouts import has_layout
-from upfuse.pytorch.partition import Region, find_region, is_transposed_convolution, log
+from upfuse.pytorch.partition import Partition, Region, partition
 from upfuse.pytorch.runner import Runner
 
 PIPELINE_OPTIONS = ("backend", "schedule", "rewrites", "tune")
@@ -42,9 +41,9 @@ def warn_once(message: str) -> None:
     warnings.warn(message, stacklevel=1)
 
 
-def erase(graph: DynamoGraph, nodes: Sequence[Node]) -> None:
-    """Erases the nodes, and the computing of weights that only they used."""
-    doomed, owner = set(nodes), nodes[0].graph
+def erase(graph: DynamoGraph, owner: torch.fx.Graph, regions: Sequence[Region]) -> None:
+    """Erases the regions' nodes, and the computing of weights that only they used."""
+    doomed = {node for region in regions for node in region.nodes}
     orphans: set[Node] = set()
     for node in reversed(owner.nodes):
         if node in doomed or (node in orphans and not node.users and graph.is_constant(node)):
@@ -52,8 +51,10 @@ def erase(graph: DynamoGraph, nodes: Sequence[Node]) -> None:
             owner.erase_node(node)
 
 
-def replace(graph: DynamoGraph, region: Region, runner: Runner) -> None:
+def insert_call(region: Region, runner: Runner) -> dict[Node, Node]:
+    """Returns the new node for each of the region's nodes that others read."""
     owner = region.nodes[0].graph
+    successors: dict[Node, Node] = {}
     with owner.inserting_before(region.nodes[-1].next):
         arguments = (runner.key, region.written.inputs, runner.recipe.sources)
         call = owner.call_function(torch.ops.upfuse.region.default, arguments)
@@ -64,28 +65,31 @@ def replace(graph: DynamoGraph, region: Region, runner: Runner) -> None:
             if not has_layout(example(output), region.layout):
                 output = owner.call_method("contiguous", (output,))
                 output.meta["example_value"] = example(nodes[0])
-            for node in nodes:
-                node.replace_all_uses_with(output, lambda user: user not in region.nodes)
-    erase(graph, region.nodes)
+            successors |= dict.fromkeys(nodes, output)
+    return successors
+
+
+def warn_of_nothing(module: GraphModule, found: Partition) -> None:
+    is_part = module.compile_subgraph_reason.graph_break or any(
+        frame.name.startswith("torch_dynamo_resume") for frame in module.compile_subgraph_reason.user_stack
+    )
+    # Other parts of a model with graph breaks may well have convolutions.
+    if found.kept or not is_part:
+        reason = next(iter(found.kept.values()), "it has no convolution")
+        warn_once(f"upfuse takes nothing of a graph: {reason}. upfuse.explain(model, inputs) says more.")
 
 
 def replace_regions(module: GraphModule, settings: Settings, pipeline_options: dict[str, Any]) -> list[Runner]:
-    anchors = [node for node in module.graph.nodes if is_transposed_convolution(node)]
-    if anchors and needs_gradients(module):
-        warn_once("upfuse is for inference, and leaves graphs that need gradients to PyTorch; use torch.no_grad()")
-        return []
-    runners = []
-    taken: set[Node] = set()
-    for anchor in anchors:
-        # A new reader each time, since a replacement changes the arguments of the nodes after it.
-        graph, device = DynamoGraph(), example(anchor).device.type
-        if device != "cuda" and not (device == "cpu" and settings.cpu_reference):
-            warn_once(f"upfuse runs on NVIDIA GPUs, and leaves tensors on the device '{device}' to PyTorch")
-        elif anchor not in taken and (region := find_region(graph, anchor)):
-            log.info("upfuse takes:\n%s", region.written.yaml)
-            runners.append(Runner(region, settings.compare_weights, pipeline_options))
-            taken.update(region.nodes)
-            replace(graph, region, runners[-1])
+    graph = DynamoGraph()
+    found = partition(module, graph, settings.cpu_reference)
+    if not found.regions:
+        warn_of_nothing(module, found)
+    runners = [Runner(region, settings.compare_weights, pipeline_options) for region in found.regions]
+    # All calls come first, since one may read the nodes of another region.
+    for successors in list(map(insert_call, found.regions, runners)):
+        for node, successor in successors.items():
+            node.replace_all_uses_with(successor)
+    erase(graph, module.graph, found.regions)
     module.recompile()
     return runners
 

@@ -1,6 +1,7 @@
 """Reads the graph that torch.compile hands to a backend, whose nodes are Python calls."""
 
 import operator
+import re
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch._subclasses import FakeTensor
 from torch.fx import Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves
 
 from upfuse.pytorch.autocast import autocast_at, entered
 from upfuse.pytorch.graphs import (
@@ -22,8 +24,35 @@ from upfuse.pytorch.graphs import (
     same_size,
     written_by,
 )
+from upfuse.pytorch.ops import CONVOLUTIONS, TRANSPOSED_CONVOLUTIONS
 
 NUMBERS = int | float | torch.SymInt | torch.SymFloat
+PATH_NOISE = ("L", "G", "getattr", "__dict__", "_modules")
+
+
+def function_name(node: Node) -> str:
+    return getattr(node.target, "__name__", str(node.target)).split(".")[0]
+
+
+def is_convolution(node: Node) -> bool:
+    return node.op == "call_function" and function_name(node) in (*CONVOLUTIONS, *TRANSPOSED_CONVOLUTIONS)
+
+
+def is_shape(node: Node) -> bool:
+    return isinstance(example(node), torch.Size)
+
+
+def place_of(node: Node) -> str:
+    """The function that a node calls, and the innermost layer that does so."""
+    path, _ = next(reversed(node.meta.get("nn_module_stack", {}).values()), ("", None))
+    # A path is Python, such as L['self'].__dict__['_modules']['body'].0, and starts with the model.
+    layer = ".".join([word for word in re.findall(r"\w+", path) if word not in PATH_NOISE][1:])
+    return f"{function_name(node)} in '{layer}'" if layer else function_name(node)
+
+
+def parts_of(node: Node) -> list[Any]:
+    """What a trace has placeholders for: the node's result, or each size of a shape."""
+    return list(example(node)) if is_shape(node) else [example(node)]
 
 
 def stand_in(value: Any) -> Any:
@@ -40,14 +69,34 @@ def storage_of(node: Node) -> torch.UntypedStorage | None:
     return value.untyped_storage() if type(value) is FakeTensor and value.layout == torch.strided else None
 
 
-def trace(node: Node) -> Expansion:
+def form_of(value: Any) -> Any:
+    if type(value) is FakeTensor and value.layout == torch.strided:
+        return value.shape, value.stride(), value.dtype, value.device
+    # Only these are told apart by their text.
+    return (type(value), value) if isinstance(value, NUMBERS | torch.Size) else id(value)
+
+
+def signature_of(node: Node) -> str:
+    """All that the node's trace depends on."""
+    sources = node.all_input_nodes
+    arguments = map_arg((node.args, node.kwargs), lambda source: ("source", sources.index(source)))
+    forms = [form_of(value) for value in tree_leaves(example(node))], [form_of(example(source)) for source in sources]
+    target = node.target if isinstance(node.target, str) else id(node.target)
+    return repr((node.op, target, arguments, forms, autocast_at(node)))
+
+
+def trace(node: Node) -> torch.fx.Graph:
     result = example(node)
     first = result[0] if isinstance(result, tuple | list) and result else result
     if node.op not in ("call_function", "call_method") or type(first) is not FakeTensor:
         raise Unsupported("it is not a call that gives a plain tensor")
 
     def call(*values: Any) -> Any:
-        known = dict(zip(node.all_input_nodes, values, strict=True))
+        rest = iter(values)
+        known = {
+            source: torch.Size([next(rest) for _ in example(source)]) if is_shape(source) else next(rest)
+            for source in node.all_input_nodes
+        }
         args, kwargs = map_arg((node.args, node.kwargs), known.__getitem__)
         if node.target is torch._C._autograd._get_data_attr:  # `.data`, which no tracer sees.
             return args[0].detach()
@@ -57,7 +106,8 @@ def trace(node: Node) -> Expansion:
 
     try:
         with first.fake_mode, torch.no_grad(), entered(autocast_at(node)):
-            graph = make_fx(call, pre_dispatch=True)(*map(stand_in, map(example, node.all_input_nodes))).graph
+            given = [stand_in(part) for source in node.all_input_nodes for part in parts_of(source)]
+            graph = make_fx(call, pre_dispatch=True)(*given).graph
     except Exception as error:  # A node may call anything. PyTorch keeps what cannot be traced alone.
         raise Unsupported(f"it cannot be traced: {error}") from error
     traced = graph.output_node().args[0]
@@ -69,8 +119,14 @@ def trace(node: Node) -> Expansion:
     # An op such as unsqueeze_ changes the examples of earlier nodes after the fact.
     if isinstance(traced, Node) and not same_shape(example(traced).shape, first.shape):
         raise Unsupported("its result is later reshaped in place")
-    sources = dict(zip(graph.find_nodes(op="placeholder"), node.all_input_nodes, strict=True))
-    return Expansion([inner for inner in graph.nodes if inner.op == "call_function"], sources, traced)
+    return graph
+
+
+def expansion_of(node: Node, graph: torch.fx.Graph) -> Expansion:
+    given = [source for source in node.all_input_nodes for _ in parts_of(source)]
+    sources = dict(zip(graph.find_nodes(op="placeholder"), given, strict=True))
+    calls = [inner for inner in graph.nodes if inner.op == "call_function"]
+    return Expansion(calls, sources, graph.output_node().args[0])
 
 
 class DynamoGraph(Graph):
@@ -78,16 +134,16 @@ class DynamoGraph(Graph):
     can_guard = True
 
     def __init__(self) -> None:
+        # Equal layers are traced once.
+        self._traces: dict[str, torch.fx.Graph | Unsupported] = {}
         self._expansions: dict[Node, Expansion | Unsupported] = {}
         self._constants: dict[Node, bool] = {}
         self._views: dict[torch.fx.Graph, dict[torch.UntypedStorage | None, list[Node]]] = {}
 
     def expand(self, node: Node) -> Expansion:
         if node not in self._expansions:
-            try:
-                self._expansions[node] = trace(node)
-            except Unsupported as reason:
-                self._expansions[node] = reason
+            traced = self._trace(node)
+            self._expansions[node] = traced if isinstance(traced, Unsupported) else expansion_of(node, traced)
         expansion = self._expansions[node]
         if isinstance(expansion, Unsupported):
             raise expansion
@@ -108,7 +164,8 @@ class DynamoGraph(Graph):
         return {op_name(call) for call in self.tensor_calls(node) or ()}
 
     def is_pure(self, node: Node) -> bool:
-        if node.op == "placeholder" or isinstance(example(node), NUMBERS | torch.Size):
+        is_note = node.target is torch._C._log_api_usage_once
+        if node.op == "placeholder" or is_note or isinstance(example(node), NUMBERS | torch.Size):
             return True
         calls = self.tensor_calls(node)
         return calls is not None and all(map(is_pure, calls))
@@ -121,6 +178,15 @@ class DynamoGraph(Graph):
     def is_param(self, node: Node) -> bool:
         # Only values along one axis can be folded. Larger ones, such as a streaming model's state, may often change.
         return self.is_constant(node) and sum(not same_size(size, 1) for size in example(node).shape) <= 1
+
+    def _trace(self, node: Node) -> torch.fx.Graph | Unsupported:
+        signature = signature_of(node)
+        if signature not in self._traces:
+            try:
+                self._traces[signature] = trace(node)
+            except Unsupported as reason:
+                self._traces[signature] = reason
+        return self._traces[signature]
 
     def _find_constant(self, node: Node) -> bool:
         # The search goes depth first to a graph input, so it keeps its own stack.

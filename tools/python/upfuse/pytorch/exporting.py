@@ -1,6 +1,7 @@
 """Calls torch.export so that it hides nothing that a spec must know."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -27,6 +28,35 @@ class DataAsDetach(TorchFunctionMode):
         if function == torch.Tensor.data.__set__:
             raise Error("it assigns to the .data of a tensor")
         return function(*args, **(kwargs or {}))
+
+
+def held_integers(module: torch.nn.Module) -> list[tuple[torch.nn.Module, str, torch.Tensor]]:
+    return [
+        (layer, name, value)
+        for layer in module.modules()
+        for name, value in (vars(layer) | layer._buffers).items()
+        if isinstance(value, torch.Tensor) and value.dim() == 0 and value.dtype in (torch.int32, torch.int64)
+    ]
+
+
+@contextmanager
+def integers_as_literals(module: torch.nn.Module) -> Iterator[None]:
+    """A tracer knows the value of a literal, and so of a size that follows from it. It would miss a write to one."""
+    held = [(vars(layer), name, value.item(), value.dtype) for layer, name, value in held_integers(module)]
+    hidden: list[dict[str, Any]] = []
+
+    def cover(*_: Any) -> None:
+        for attributes, name, number, dtype in held:
+            hidden.append({name: attributes[name]} if name in attributes else {})
+            attributes[name] = torch.tensor(number, dtype=dtype)
+
+    def uncover(*_: Any) -> None:
+        for attributes, name, *_ in reversed(held):
+            del attributes[name]
+            attributes.update(hidden.pop())
+
+    with module.register_forward_pre_hook(cover), module.register_forward_hook(uncover, always_call=True):
+        yield
 
 
 def refuse_state(changed: Sequence[str]) -> None:

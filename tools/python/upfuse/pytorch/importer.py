@@ -11,7 +11,7 @@ from torch.fx import Node
 from upfuse._core import Error
 from upfuse.pytorch.conditions import assumptions_of
 from upfuse.pytorch.constants import WeightRecipe
-from upfuse.pytorch.exporting import export, refuse_state
+from upfuse.pytorch.exporting import export, held_integers, integers_as_literals, refuse_state
 from upfuse.pytorch.graphs import Expansion, Graph, Unsupported, example, is_pure, is_repeatable
 from upfuse.pytorch.layouts import layout_of
 from upfuse.pytorch.operands import DTYPES
@@ -112,7 +112,7 @@ def translate(program: torch.export.ExportedProgram, graph: ExportedGraph, title
     calls, results = graph.calls_that_matter(), graph.nodes[-1].args[0]
     body, first = body_dtype(graph, calls), example(graph.inputs[0])
     with blaming("its inputs"):
-        translator = Translator(graph, first, body)
+        translator = Translator(graph, body, first.device)
         for node in graph.inputs:
             translator.value_of(node)
     add_all(translator, calls)
@@ -147,7 +147,14 @@ def import_module(
         with suppress(Error):
             return import_program(export(module, arguments, dynamic_shapes, covers_small_sizes=True), title)
     try:
-        return import_program(export(module, arguments, dynamic_shapes, covers_small_sizes=False), title)
+        try:
+            return import_program(export(module, arguments, dynamic_shapes, covers_small_sizes=False), title)
+        except Unsupported:
+            # Some codecs keep their kernel sizes in buffers. By now it is known that the module writes to none.
+            if not held_integers(module):
+                raise
+        with integers_as_literals(module):
+            return import_program(export(module, arguments, dynamic_shapes, covers_small_sizes=False), title)
     except Error as reason:
         link = " because of" if isinstance(reason, Unsupported) else ":"
         raise Error(f"cannot import {title}{link} {reason}") from reason.__cause__

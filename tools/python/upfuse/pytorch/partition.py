@@ -1,26 +1,25 @@
-"""Finds the region around a transposed convolution that one spec can replace.
+"""Finds the regions of a graph, each of which one spec can replace.
 
 A region runs at the place of its last node. So it grows only past nodes that neither read it nor have side effects.
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from torch.fx import Node
+import torch
+from torch.fx import GraphModule, Node
 
 from upfuse._core import Error
-from upfuse.pytorch.dynamo import DynamoGraph
+from upfuse.pytorch.dynamo import DynamoGraph, is_convolution, is_shape, place_of
+from upfuse.pytorch.gradients import needs_gradients
 from upfuse.pytorch.graphs import Unsupported, example
 from upfuse.pytorch.layouts import has_layout, layout_of
-from upfuse.pytorch.ops import BINARY, CLAMPS, CONVOLUTIONS, TRANSPOSED_CONVOLUTIONS, UNARY
 from upfuse.pytorch.translator import Translator
 from upfuse.pytorch.values import Value
 from upfuse.pytorch.writer import Written
 
 log = logging.getLogger("upfuse")
-
-IN_FRONT = {*UNARY, *BINARY, *CLAMPS, "prelu", "pad"}
 
 
 class Region(NamedTuple):
@@ -29,86 +28,169 @@ class Region(NamedTuple):
     layout: str
     # For each output of the spec, the nodes that stand for it. After an in-place op there are several.
     outputs: list[list[Node]]
+    # Where and why it ends, unless that is the end of the graph.
+    ending: str = ""
 
 
-def is_transposed_convolution(node: Node) -> bool:
-    return node.op == "call_function" and getattr(node.target, "__name__", "").split(".")[0] in TRANSPOSED_CONVOLUTIONS
+class Partition(NamedTuple):
+    regions: list[Region]
+    # The convolutions that stay with PyTorch, and why.
+    kept: dict[Node, str]
 
 
-def translate(graph: DynamoGraph, anchor: Node, nodes: list[Node]) -> Translator:
-    translator = Translator(graph, example(anchor))
-    for node in nodes:
-        translator.add(node)
-    return translator
+def before(node: Node, reason: object) -> str:
+    return f"before {place_of(node)}: {reason}"
 
 
-def producers(graph: DynamoGraph, anchor: Node) -> Iterator[Node]:
-    """The chain of pointwise ops that only feeds the anchor, last first."""
-    consumer, node = anchor, anchor.prev
-    while node.op not in ("root", "placeholder") and graph.is_pure(node):
-        if consumer.args and node is consumer.args[0]:
-            names = graph.op_names(node)
-            if len(node.users) > 1 or not names or not names <= IN_FRONT or graph.is_constant(node):
-                return
-            yield (consumer := node)
-        node = node.prev
+class RegionFinder:
+    """Grows a region from its first convolution, the anchor, over nodes that no other region has taken."""
 
+    def __init__(self, graph: DynamoGraph, anchor: Node, taken: Collection[Node]) -> None:
+        self._graph, self._anchor, self._taken = graph, anchor, taken
 
-def grow(graph: DynamoGraph, anchor: Node) -> list[Node]:
-    nodes = [anchor]
-    for node in producers(graph, anchor):
-        try:
-            translate(graph, anchor, [node, *nodes])
-        except Unsupported:
-            break
-        nodes.insert(0, node)
-    translator = translate(graph, anchor, nodes)
-    node = anchor.next
-    while node.op != "output":
-        if any(source in nodes for source in node.all_input_nodes):
+    def find(self) -> Region:
+        nodes, ending = self._grow()
+        if ending:
+            nodes, ending = self._without_last_linears(nodes, ending)
+        dropped = 0
+        while True:
             try:
-                if graph.op_names(node) & set(CONVOLUTIONS):
-                    raise Unsupported("PyTorch keeps ordinary convolutions")
+                return self._close_with_producers(nodes, is_last=not ending)._replace(ending=ending)
+            except Error as reason:
+                if len(nodes) == 1:
+                    raise
+                # The cause is mostly near the end. If it is not, longer steps keep the search short.
+                length = max(1, len(nodes) - 1 - dropped // 8)
+                dropped += len(nodes) - length
+                nodes, ending = nodes[:length], before(nodes[length], reason)
+
+    def _translate(self, nodes: Sequence[Node]) -> Translator:
+        translator = Translator(self._graph, example(self._anchor).dtype, example(self._anchor).device)
+        for node in nodes:
+            if not is_shape(node):
                 translator.add(node)
-            except Unsupported as reason:
-                log.info("the region of %s ends before %s: %s", anchor.name, node.name, reason)
-                break
-            nodes.append(node)
-        elif not graph.is_pure(node):
-            log.info("the region of %s ends before %s, which may have side effects", anchor.name, node.name)
-            break
-        node = node.next
-    return nodes
+        return translator
 
-
-def close(graph: DynamoGraph, anchor: Node, nodes: list[Node]) -> Region:
-    """The region of just these nodes, if the rest of the graph cannot tell its outputs from PyTorch's."""
-    translator, layout = translate(graph, anchor, nodes), layout_of(example(anchor))
-    outputs: dict[Value, list[Node]] = {}
-    for node in nodes:
-        if any(user not in nodes for user in node.users):
-            outputs.setdefault(translator.value_of(node), []).append(node)
-    memories = {value.memory for value in outputs}
-    if len(memories) < len(outputs) or any(memory.is_given for memory in memories):
-        raise Unsupported("an output is a view of another tensor that PyTorch sees")
-    for first, *_ in outputs.values():
-        if not has_layout(example(first), layout) and not has_layout(example(first), "contiguous"):
-            raise Unsupported(f"{first.name} has strides that no spec gives")
-    written = translator.finish(anchor.name, [first for first, *_ in outputs.values()], layout)
-    if not written.inputs:
-        raise Unsupported("it has no input")
-    return Region(nodes, written, layout, list(outputs.values()))
-
-
-def find_region(graph: DynamoGraph, anchor: Node) -> Region | None:
-    try:
-        nodes = grow(graph, anchor)
-    except Unsupported as reason:
-        log.info("PyTorch keeps %s: %s", anchor.name, reason)
-        return None
-    while anchor in nodes:
+    def _translates_alone(self, node: Node) -> bool:
         try:
-            return close(graph, anchor, nodes)
+            self._translate([node])
+        except Unsupported:
+            return False
+        return True
+
+    def _grow(self) -> tuple[list[Node], str]:
+        translator, nodes = self._translate([self._anchor]), {self._anchor: None}
+        node = self._anchor.next
+        while node.op != "output":
+            is_branch = is_convolution(node) and node not in self._taken and self._translates_alone(node)
+            if is_branch or any(source in nodes for source in node.all_input_nodes):
+                try:
+                    if node in self._taken:
+                        raise Unsupported("another region has it")
+                    if not is_shape(node):
+                        translator.add(node)
+                except Unsupported as reason:
+                    return list(nodes), before(node, reason)
+                nodes[node] = None
+            elif not self._graph.is_pure(node):
+                return list(nodes), before(node, "it may have side effects")
+            node = node.next
+        return list(nodes), ""
+
+    def _is_linear(self, node: Node) -> bool:
+        return "linear" in self._graph.op_names(node)
+
+    def _without_last_linears(self, nodes: list[Node], ending: str) -> tuple[list[Node], str]:
+        """They lead into attention or the like, where no convolution gains from them."""
+        last = max(index for index, node in enumerate(nodes) if is_convolution(node))
+        for index in range(last + 1, len(nodes)):
+            if self._is_linear(nodes[index]):
+                return nodes[:index], before(nodes[index], "PyTorch keeps linear layers that lead to no convolution")
+        return nodes, ending
+
+    def _producers(self, nodes: Sequence[Node], takes_linears: bool) -> Iterator[Node]:
+        """What only the region reads, last first."""
+        inside, node = set(nodes), nodes[-1]
+        while node.op != "root" and (node in inside or self._graph.is_pure(node)):
+            is_private = node not in inside and node.users and inside.issuperset(node.users)
+            if is_private and self._may_produce(node) and (takes_linears or not self._is_linear(node)):
+                inside.add(node)
+                yield node
+            node = node.prev
+
+    def _may_produce(self, node: Node) -> bool:
+        is_computed = node.op != "placeholder" and isinstance(example(node), torch.Tensor)
+        return (
+            is_computed
+            and node not in self._taken
+            and not self._graph.is_constant(node)
+            and self._translates_alone(node)
+        )
+
+    def _close_with_producers(self, nodes: list[Node], is_last: bool) -> Region:
+        """Linear layers in front are taken only if that leaves nothing to PyTorch."""
+        for takes_linears in (True, False) if is_last else (False,):
+            producers = list(self._producers(nodes, takes_linears))
+            if not producers or (takes_linears and not any(map(self._is_linear, producers))):
+                continue
+            try:
+                region = self._close(sorted([*producers, *nodes]))
+            except Error:
+                continue
+            if not takes_linears or all(node.op == "placeholder" for node in region.written.inputs):
+                return region
+        return self._close(nodes)
+
+    def _close(self, nodes: list[Node]) -> Region:
+        """The region of just these nodes, if the rest of the graph cannot tell its outputs from PyTorch's."""
+        inside, layout = set(nodes), layout_of(example(self._anchor))
+        seen = [node for node in nodes if not inside.issuperset(node.users)]
+        for node in seen:
+            tensor = example(node)
+            if not isinstance(tensor, torch.Tensor):
+                raise Unsupported(f"PyTorch needs {node.name}, which is not a tensor")
+            if not has_layout(tensor, layout) and not has_layout(tensor, "contiguous"):
+                raise Unsupported(f"{node.name} has strides that no spec gives")
+        translator = self._translate(nodes)
+        outputs: dict[Value, list[Node]] = {}
+        for node in seen:
+            outputs.setdefault(translator.value_of(node), []).append(node)
+        memories = {value.memory for value in outputs}
+        if len(memories) < len(outputs) or any(memory.is_given for memory in memories):
+            raise Unsupported("an output is a view of another tensor that PyTorch sees")
+        written = translator.finish(self._anchor.name, [first for first, *_ in outputs.values()], layout)
+        if not written.inputs:
+            raise Unsupported("it has no input")
+        return Region(nodes, written, layout, list(outputs.values()))
+
+
+def require_servable(anchor: Node, has_gradients: bool, takes_cpu: bool) -> None:
+    if has_gradients:
+        raise Unsupported(
+            "upfuse is for inference, and leaves graphs that need gradients to PyTorch; use torch.no_grad()"
+        )
+    device = example(anchor).device.type
+    if device != "cuda" and not (device == "cpu" and takes_cpu):
+        raise Unsupported(f"upfuse runs on NVIDIA GPUs, and leaves tensors on the device '{device}' to PyTorch")
+
+
+def partition(module: GraphModule, graph: DynamoGraph, takes_cpu: bool) -> Partition:
+    convolutions = [node for node in module.graph.nodes if is_convolution(node)]
+    has_gradients = bool(convolutions) and needs_gradients(module)
+    found = Partition([], {})
+    taken: set[Node] = set()
+    for anchor in (node for node in convolutions if node not in taken):
+        try:
+            require_servable(anchor, has_gradients, takes_cpu)
+            region = RegionFinder(graph, anchor, taken).find()
         except Error as reason:
-            log.info("PyTorch keeps %s: %s", nodes.pop().name, reason)
-    return None
+            log.info("PyTorch keeps %s: %s", place_of(anchor), reason)
+            found.kept[anchor] = str(reason)
+            continue
+        log.info("upfuse takes:\n%s", region.written.yaml)
+        if region.ending:
+            log.info("that region ends %s", region.ending)
+        found.regions.append(region)
+        taken.update(region.nodes)
+    # A region may take one in front of its anchor.
+    return found._replace(kept={node: reason for node, reason in found.kept.items() if node not in taken})

@@ -31,7 +31,7 @@ class Runner:
         self._spec = Spec.from_string(region.written.yaml)
         self._layout = region.layout
         self._examples = [example(nodes[0]) for nodes in region.outputs]
-        self._dtype = self._examples[0].dtype
+        self._input_dtypes = [getattr(torch, info.dtype) for info in self._spec.inputs()]
         self._compares_weights = compares_weights
         self._options = {"device": self._examples[0].device, **pipeline_options}
         # Dynamo runs one graph for all modules of a class, so each set of weights has a pipeline, found by address.
@@ -42,7 +42,7 @@ class Runner:
         runners[self.key] = self
 
     def __call__(self, inputs: Tensors, weights: Tensors) -> list[torch.Tensor]:
-        inputs = [fit(tensor, self._dtype, self._layout) for tensor in inputs]
+        inputs = [fit(tensor, dtype, self._layout) for tensor, dtype in zip(inputs, self._input_dtypes, strict=True)]
         addresses = tuple(tensor.data_ptr() for tensor in weights)
         with self._lock, torch.no_grad():
             outputs = self._run_if_current(addresses, inputs, weights)
@@ -51,8 +51,10 @@ class Runner:
         return list(outputs) if isinstance(outputs, tuple) else [outputs]
 
     def fake_outputs(self, like: torch.Tensor) -> list[torch.Tensor]:
-        shapes = [output.shape for output in self._examples]
-        return [like.new_empty_strided(s, dense_strides(s, self._layout), dtype=self._dtype) for s in shapes]
+        return [
+            like.new_empty_strided(output.shape, dense_strides(output.shape, self._layout), dtype=output.dtype)
+            for output in self._examples
+        ]
 
     def _run_if_current(self, addresses: tuple[int, ...], inputs: Tensors, weights: Tensors) -> Any:
         if addresses not in self._bound:

@@ -47,16 +47,16 @@ def module_path(node: Node) -> str:
 
 
 class Translator:
-    """All results have the dtype and device of `like`. Nodes that were not added become inputs or params.
+    """Convolutions have the spec's `dtype`, and other results that or float32.
 
-    With `body`, that is the spec's dtype instead, and any tensor but the result of a convolution may also be float32.
+    Nodes that were not added become inputs or params.
     """
 
-    def __init__(self, graph: Graph, like: torch.Tensor, body: torch.dtype | None = None) -> None:
-        self._graph, self._dtype, self._device = graph, body or like.dtype, like.device
-        if self._dtype not in DTYPES:
-            raise Unsupported(f"a spec holds float32, float16 or bfloat16, not {self._dtype}")
-        self._dtypes = {self._dtype, torch.float32} if body else {self._dtype}
+    def __init__(self, graph: Graph, dtype: torch.dtype, device: torch.device) -> None:
+        self._graph, self._dtype, self._device = graph, dtype, device
+        if dtype not in DTYPES:
+            raise Unsupported(f"a spec holds float32, float16 or bfloat16, not {dtype}")
+        self._dtypes = {dtype, torch.float32}
         self._writer = Writer(graph.checkpoint_names(), len(self._dtypes) > 1)
         self._results: dict[Node, Result | Unsupported] = {}
 

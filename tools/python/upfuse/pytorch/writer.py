@@ -13,6 +13,7 @@ from torch.fx import Node
 
 from upfuse.pytorch.conditions import Formula, write_conditions, write_size
 from upfuse.pytorch.graphs import Size, Unsupported, example, fixed
+from upfuse.pytorch.operands import converts_safely
 
 # The arguments of an op that hold a number or the name of a value.
 OPERAND_KEYS = ("condition", "other")
@@ -148,7 +149,8 @@ class Writer:
             lines.append(f"  - {op.kind}: {flow(arguments)}" if arguments else f"  - {op.kind}")
             previous = result
         lines.append(f"outputs: {flow(list(outputs))}")
-        dtypes = {key: example(node).dtype for key, node in self.inputs.items()} | dict(outputs)
+        given = {key: example(node).dtype for key, node in self.inputs.items()}
+        dtypes = {key: torch.float32 for key, own in given.items() if not converts_safely(own, dtype)} | dict(outputs)
         if self.mixes_dtypes and (others := {key: name_of(own) for key, own in dtypes.items() if own != dtype}):
             lines.append(f"dtypes: {flow(others)}")
         weights = {f"{result}.{part}": weight for result, op in ops.items() for part, weight in op.weights.items()}

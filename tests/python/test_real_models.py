@@ -1,0 +1,115 @@
+"""Decoders from their own packages, small and with random weights. `tools/test.sh models` runs these."""
+
+import pytest
+import torch
+from support import Net, assert_agree, in_float64
+
+import upfuse
+
+pytestmark = [pytest.mark.models, pytest.mark.filterwarnings("ignore")]
+
+
+def speech_t5():
+    from transformers import SpeechT5HifiGan, SpeechT5HifiGanConfig
+
+    return SpeechT5HifiGan(SpeechT5HifiGanConfig(upsample_initial_channel=32)), torch.randn(1, 6, 80)
+
+
+def vits():
+    from transformers.models.vits.modeling_vits import VitsConfig, VitsHifiGan
+
+    decoder = VitsHifiGan(VitsConfig(flow_size=16, upsample_initial_channel=32))
+    decoder.apply_weight_norm()
+    return decoder, torch.randn(2, 16, 6)
+
+
+def dac():
+    from transformers.models.dac.modeling_dac import DacConfig, DacDecoder
+
+    config = DacConfig(encoder_hidden_size=2, decoder_hidden_size=32)
+    return DacDecoder(config), torch.randn(1, config.hidden_size, 6)
+
+
+def encodec():
+    from transformers.models.encodec.modeling_encodec import EncodecConfig, EncodecDecoder
+
+    return EncodecDecoder(EncodecConfig(hidden_size=16, num_filters=4)), torch.randn(1, 16, 12)
+
+
+def mimi():
+    from transformers.models.mimi.modeling_mimi import MimiConfig, MimiDecoder
+
+    return MimiDecoder(MimiConfig(hidden_size=16, num_filters=4)), torch.randn(1, 16, 6)
+
+
+def autoencoder_kl():
+    from diffusers import AutoencoderKL
+
+    blocks = {"down_block_types": ["DownEncoderBlock2D"] * 3, "up_block_types": ["UpDecoderBlock2D"] * 3}
+    vae = AutoencoderKL(block_out_channels=[8, 16, 16], norm_num_groups=4, **blocks)
+    return Net(lambda m, z: m.vae.decode(z).sample, vae=vae), torch.randn(1, 4, 6, 8)
+
+
+def autoencoder_tiny():
+    from diffusers import AutoencoderTiny
+
+    vae = AutoencoderTiny(encoder_block_out_channels=[8] * 4, decoder_block_out_channels=[8] * 4)
+    return Net(lambda m, z: m.vae.decode(z).sample, vae=vae), torch.randn(1, 4, 4, 6)
+
+
+def monai_unet():
+    from monai.networks.nets import UNet
+
+    return UNet(3, 1, 2, channels=(4, 8, 16), strides=(2, 2), num_res_units=2), torch.randn(1, 1, 8, 12, 16)
+
+
+def monai_dynunet():
+    from monai.networks.nets import DynUNet
+
+    return DynUNet(3, 1, 2, [3] * 3, [1, 2, 2], [2, 2], filters=[4, 8, 16], res_block=True), torch.randn(
+        1, 1, 8, 12, 16
+    )
+
+
+WHOLE = [speech_t5, vits, dac, mimi, autoencoder_tiny, monai_unet, monai_dynunet]
+WITH_ATTENTION_OR_RECURRENCE = [encodec, autoencoder_kl]
+
+
+def settled(make):
+    """Each convolution's result has unit spread, so that no layer fades from the result."""
+
+    def rescale(layer, _, y):
+        for name, weight in layer.named_parameters():
+            weight /= 1 if name.endswith("original1") else y.std()
+        return y / y.std()
+
+    model, x = make()
+    layers = [layer for layer in model.eval().modules() if isinstance(layer, torch.nn.modules.conv._ConvNd)]
+    hooks = [layer.register_forward_hook(rescale) for layer in layers]
+    model(x)
+    for hook in hooks:
+        hook.remove()
+    return model, x
+
+
+@pytest.fixture(autouse=True)
+def without_tf32():
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+@pytest.mark.parametrize("make", WHOLE + WITH_ATTENTION_OR_RECURRENCE)
+def test_the_backend_takes_the_convolutions(make, device):
+    model, x = settled(make)
+    expected, model, x = in_float64(model, x), model.to(device), x.to(device)
+    explanation = upfuse.explain(model, [x])
+    assert explanation.share >= 0.95
+    # Dynamo breaks its graph where these two compute their padding from tensors.
+    assert make in (encodec, mimi) or len(explanation.regions) == (1 if make in WHOLE else 2)
+    assert_agree(torch.compile(model, backend="upfuse", options={"rest": "eager", "cpu_reference": True})(x), expected)
+
+
+@pytest.mark.parametrize("make", WHOLE)
+def test_a_model_imports_whole(make, device):
+    model, x = settled(make)
+    assert_agree(upfuse.from_torch(model, [x]).compile(device=device)(x.to(device)), in_float64(model, x))

@@ -1,0 +1,191 @@
+"""Where the backend's regions start and end, and what the user is told of them."""
+
+import random
+import warnings
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import Net, assert_agree, disturbed, in_float64, up
+from torch import nn
+
+import upfuse
+from upfuse.pytorch.backend import warn_once
+
+
+def compiled(module, **arguments):
+    return torch.compile(module, backend="upfuse", options={"rest": "eager", "cpu_reference": True}, **arguments)
+
+
+def same(channels=4):
+    return nn.Conv1d(channels, channels, 3, padding=1)
+
+
+# Each keeps the shape [2, 4, 4]. A spec has no cumsum and no roll.
+STEPS = [
+    lambda m, a, b: m.first(a),
+    lambda m, a, b: m.second(a),
+    lambda m, a, b: m.first(a.flip(2)),
+    lambda m, a, b: m.linear(a),
+    lambda m, a, b: a + b,
+    lambda m, a, b: a.tanh() * b,
+    lambda m, a, b: a.relu_(),
+    lambda m, a, b: a.add_(b.sin()),
+    lambda m, a, b: a.transpose(1, 2),
+    lambda m, a, b: a.detach(),
+    lambda m, a, b: a.reshape(b.shape),
+    lambda m, a, b: (a[:, :2].mul_(0.5), a)[1],
+    lambda m, a, b: torch.cat([a.chunk(2, 1)[1], b[:, :2]], 1),
+    lambda m, a, b: a.roll(1, 2),
+    lambda m, a, b: a.cumsum_(1),
+]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_program_does_what_it_does_in_eager_mode(seed):
+    rng = random.Random(seed)
+    steps = [(rng.choice(STEPS[:3] + STEPS), *(rng.randrange(max(0, i - 3), i + 2) for _ in "ab")) for i in range(12)]
+    returned = [*rng.sample(range(13), 2), 13]
+
+    def forward(m, *inputs):
+        values = list(inputs)
+        for step, a, b in steps:
+            values.append(step(m, values[a], values[b]))
+        return [values[index] for index in returned]
+
+    def run(function):
+        """A write to one result shows which of the others share its memory."""
+        copies = [x.clone() for x in inputs]
+        results = function(*copies)
+        results[0].add_(1)
+        return [*results, *copies]
+
+    module, inputs = Net(forward, first=same(), second=same(), linear=nn.Linear(4, 4)), torch.randn(2, 2, 4, 4)
+    torch.testing.assert_close(run(compiled(module, dynamic=seed % 4 == 0)), run(module), rtol=1e-4, atol=1e-4)
+
+
+def attend(m, x):
+    tokens = m.norm(m.first(x).relu().transpose(1, 2))
+    attended = F.scaled_dot_product_attention(m.linear(tokens), tokens, tokens)
+    return m.second(m.linear(attended).transpose(1, 2).tanh())
+
+
+@pytest.mark.parametrize(
+    ("forward", "expected"),
+    [
+        (lambda m, x: m.first(x).relu_() + m.second(x).relu_(), [["conv1d", "relu", "conv1d", "relu", "add"]]),
+        (lambda m, x: m.linear(m.first(m.linear(x))), [["linear", "conv1d", "linear"]]),
+        (lambda m, x: m.linear(m.first(m.linear(x.roll(1)))).roll(1), [["conv1d"]]),
+        (lambda m, x: m.second(m.linear(m.first(x))).roll(1), [["conv1d", "linear", "conv1d"]]),
+        (lambda m, x: m.second(m.first(x).tanh().roll(1).relu()), [["conv1d", "tanh"], ["relu", "conv1d"]]),
+        (attend, [["conv1d", "relu", "layer_norm", "permute"], ["permute", "tanh", "conv1d"]]),
+    ],
+)
+def test_regions(forward, expected, regions):
+    module = disturbed(Net(forward, first=same(), second=same(), linear=nn.Linear(4, 4), norm=nn.LayerNorm(4)))
+    x = torch.randn(2, 4, 4)
+    assert_agree(compiled(module)(x), in_float64(module, x))
+    assert [sorted(ops) for ops in regions()] == [sorted(ops) for ops in expected]
+
+
+def test_a_region_reads_one_that_starts_later(regions):
+    def forward(m, x):
+        return m.narrow(x.half()).relu() + m.wide(x).tanh()
+
+    module, x = Net(forward, narrow=same().half(), wide=same()), torch.randn(2, 4, 5)
+    torch.testing.assert_close(compiled(module)(x), module(x), rtol=0, atol=4e-3)
+    assert sum(ops.count("conv1d") for ops in regions()) == len(regions()) == 2
+
+
+def test_sizes_that_are_read_from_tensors_end_no_region(device, regions):
+    def forward(m, x):
+        low = m.down(x)
+        high = F.interpolate(m.up(low), x.shape[2:])
+        return m.last(F.pad(low, (0, x.size(2) - low.size(2))) + high.flatten(1).view(high.size()))
+
+    module = Net(forward, down=nn.Conv1d(4, 4, 3, 2), up=up(1, outputs=4), last=same()).to(device)
+    fast = compiled(module, dynamic=True, fullgraph=True)
+    for length in (11, 20):
+        x = torch.randn(2, 4, length, device=device)
+        assert_agree(fast(x), in_float64(module, x))
+    assert [ops.count("conv1d") for ops in regions()] == [2]
+
+
+def test_float32_around_a_body_of_16_bits_ends_no_region(device, regions):
+    def forward(m, x):
+        return m.last(m.body(x)).float() * 1e6 + x
+
+    body = nn.Sequential(same(), nn.GroupNorm(2, 4), nn.SiLU())
+    module, x = disturbed(Net(forward, body=body, last=same())).to(device), torch.randn(2, 4, 9, device=device)
+    with torch.autocast(device, torch.float16):
+        result = compiled(module)(x)
+    assert result.dtype == torch.float32
+    assert_agree((result / 1e6).half(), in_float64(module, x) / 1e6)
+    assert len(regions()) == 1
+
+
+def test_an_integer_input_is_not_rounded_to_the_body():
+    module = Net(lambda m, x, counts: m.conv(x).float() + counts.float(), conv=same().half())
+    inputs = torch.randn(2, 4, 3).half(), torch.tensor([70001, 2049, 5])
+    torch.testing.assert_close(compiled(module)(*inputs), module(*inputs), rtol=0, atol=0.02)
+
+
+def test_explain_gives_shares_and_reasons(capsys):
+    def forward(m, x):
+        y = m.up(m.body(x).roll(1))
+        return F.conv1d(y, m.last.weight * y.mean())
+
+    module = Net(forward, body=nn.Sequential(same(), same()), up=up(1, 4, 8, 2, 2, 0), last=nn.Conv1d(8, 5, 1))
+    explanation = upfuse.explain(module, [torch.randn(1, 4, 10)])
+    assert [region.multiplies for region in explanation.regions] == [2 * 10 * 4 * 4 * 3, 10 * 4 * 8 * 2]
+    assert explanation.share == 1600 / 2400
+    assert capsys.readouterr().out.splitlines() == [
+        "upfuse takes 66.7% of the convolutions' multiplies, in 2 regions",
+        " 40.0%  region 1: 2 convolutions, from conv1d in 'body.0' to conv1d in 'body.1'",
+        "          ends before roll: a spec has no such op",
+        " 26.7%  region 2: conv_transpose1d in 'up'",
+        "          ends before conv1d: its weight does not come from the module's weights alone",
+        " 33.3%  PyTorch keeps conv1d",
+        "          its weight does not come from the module's weights alone",
+    ]
+
+
+def test_explain_counts_each_run_of_a_graph():
+    def forward(m, x):
+        for _ in range(3):
+            x = m.conv(x)
+            torch._dynamo.graph_break()
+        return x
+
+    conv = Net(lambda m, x: m.inner(x), inner=same())
+    explanation = upfuse.explain(Net(forward, conv=conv), [torch.randn(1, 4, 10)])
+    assert sum(region.multiplies for region in explanation.regions) == 3 * 10 * 4 * 4 * 3
+
+
+@pytest.mark.parametrize(
+    ("forward", "reason"),
+    [(lambda m, x: x.relu(), "it has no convolution"), (lambda m, x: F.conv1d(x, x), "its weight does not come from")],
+)
+def test_the_backend_warns_once_if_it_takes_nothing(forward, reason):
+    warn_once.cache_clear()
+    fast = compiled(Net(forward), dynamic=False)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for length in (3, 4):
+            fast(torch.randn(2, 4, length))
+    assert sum(reason in str(warning.message) for warning in caught) == 1
+
+
+def test_a_part_without_convolutions_is_no_cause_for_a_warning():
+    def forward(m, x):
+        x = x.relu()
+        torch._dynamo.graph_break()
+        x = m.conv(x)
+        torch._dynamo.graph_break()
+        return x.tanh()
+
+    warn_once.cache_clear()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "upfuse")
+        assert compiled(Net(forward, conv=same()))(torch.randn(2, 4, 3)).shape == (2, 4, 3)
