@@ -11,5 +11,5 @@ def test_the_examples_of_the_manual(device, tmp_path, monkeypatch, regions):
             code = code.replace('"cuda"', '"cpu"').replace('"upfuse"', '"upfuse", options={"cpu_reference": True}')
         if device == "cuda" or "cupy" not in code:
             exec(code, names)
-    assert regions() == [["conv_transpose2d", "batch_norm", "relu"]]
+    assert regions() == [["conv_transpose2d", "batch_norm", "relu"]] * 2
     assert names["y"].shape == (2, 8, 24, 24)
