@@ -107,7 +107,10 @@ BenchmarkResult measure(const Spec& spec, const runtime::Executable& executable,
   result.pipeline = written_work(spec, dims);
   const double flop_rate = 2 * kTensorEfficiency * plan.target.tensor_rate * plan.target.multiprocessors *
                            plan.target.cycles_per_second * (internals(spec).dtype == DType::Float32 ? 1 : 2);
-  result.floor_ms = 1e3 * std::max(result.pipeline.bytes / copy_rate(context), result.pipeline.flops / flop_rate);
+  const auto floor_of = [&](const Timing& work) {
+    return 1e3 * std::max(work.bytes / copy_rate(context), work.flops / flop_rate);
+  };
+  result.floor_ms = result.pipeline.floor_ms = floor_of(result.pipeline);
 
   tensors.merge(spec.random_inputs(0, dims));
   runtime::Testbed testbed(context, internals(spec), tensors);
@@ -123,7 +126,9 @@ BenchmarkResult measure(const Spec& spec, const runtime::Executable& executable,
         result.steps.emplace_back(Timing{plan.name_of(step) + ": " + step.ops, result.pipeline.ms,
                                          static_cast<double>(step.bytes.at(sizes)), 2 * growth * step.multiplies});
     if (plan.steps.size() > 1) timing.ms = testbed.median_ms(executable, kRepeats, i);
-    result.schedules.push_back(str(layers_of(plan, step), ": ", step.schedule));
+    timing.floor_ms = floor_of(timing);
+    timing.layers = layers_of(plan, step);
+    result.schedules.push_back(str(timing.layers, ": ", step.schedule));
   }
   time_host(executable, testbed.arguments_for(executable), result);
   return result;

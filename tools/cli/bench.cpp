@@ -18,19 +18,23 @@ std::string as_utf8(const std::string& text) { return llvm::json::isUTF8(text) ?
 llvm::json::Object to_json(const char* key, const Timing& timing) {
   return llvm::json::Object{{key, as_utf8(timing.name)},
                             {"ms", timing.ms},
+                            {"floor_ms", timing.floor_ms},
                             {"gb_per_s", gigabytes_per_second(timing)},
                             {"tflop_per_s", teraflops(timing)}};
 }
 
 void print_json(const BenchmarkResult& result) {
   llvm::json::Array kernels;
-  for (const Timing& step : result.steps) kernels.push_back(to_json("name", step));
+  for (const Timing& step : result.steps) {
+    llvm::json::Object kernel = to_json("name", step);
+    kernel["layers"] = as_utf8(step.layers);
+    kernels.push_back(std::move(kernel));
+  }
   llvm::json::Object line = to_json("spec", result.pipeline);
   llvm::json::Object dims;
   for (const auto& [name, size] : result.dims) dims[as_utf8(name)] = size;
   line["dims"] = std::move(dims);
   line["card"] = result.card;
-  line["floor_ms"] = result.floor_ms;
   line["share_of_floor"] = result.floor_ms / result.pipeline.ms;
   line["verified"] = result.verification.passed();
   line["error"] = std::isfinite(result.verification.error) ? llvm::json::Value(result.verification.error) : nullptr;
@@ -45,8 +49,8 @@ void print_json(const BenchmarkResult& result) {
 
 void print_table(const BenchmarkResult& result) {
   const auto row = [](const Timing& timing, const std::string& label) {
-    llvm::outs() << llvm::format("%10.4f ms %7.0f GB/s %7.1f TFLOP/s  ", timing.ms, gigabytes_per_second(timing),
-                                 teraflops(timing))
+    llvm::outs() << llvm::format("%10.4f ms, floor %7.4f %7.0f GB/s %7.1f TFLOP/s  ", timing.ms, timing.floor_ms,
+                                 gigabytes_per_second(timing), teraflops(timing))
                  << printable(label) << "\n";
   };
   llvm::outs() << printable(result.pipeline.name);
@@ -55,7 +59,7 @@ void print_table(const BenchmarkResult& result) {
                << llvm::format(": %.0f%% of the floor (%.4f ms), error %.1e\n",
                                100 * result.floor_ms / result.pipeline.ms, result.floor_ms, result.verification.error);
   row(result.pipeline, "pipeline");
-  for (const Timing& step : result.steps) row(step, "  " + step.name);
+  for (const Timing& step : result.steps) row(step, "  " + step.layers + " as " + step.name);
   llvm::outs() << llvm::format("%10.2f us on the host, beyond %.2f us in launches\n", result.host_us, result.launch_us);
 }
 

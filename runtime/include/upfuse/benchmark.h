@@ -10,6 +10,10 @@ struct Timing {
   /// The median of CUDA graph replays, each after a flush of the L2 cache.
   double ms = 0;
   double bytes = 0, flops = 0;
+  /// The larger of the bytes at the card's measured copy rate, and the flops at its tensor cores' rate.
+  double floor_ms = 0;
+  /// For a step, the spec's names of the ops that it runs.
+  std::string layers = {};
 };
 
 struct BenchmarkResult {
@@ -19,7 +23,7 @@ struct BenchmarkResult {
   /// Its bytes are the inputs, weights and outputs moved once, and its flops those of the convolutions as written.
   Timing pipeline;
   std::vector<Timing> steps;
-  /// The larger of those bytes at the card's measured copy rate, and those flops at its tensor cores' rate.
+  /// That of `pipeline`.
   double floor_ms = 0;
   /// Against the CPU reference: on the first and the last sample where samples are independent, else on all.
   Verification verification;

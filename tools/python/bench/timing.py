@@ -23,14 +23,6 @@ def device_ms(call: Callable[[], object]) -> float:
     return statistics.median(start.elapsed_time(end) for start, end in events)
 
 
-def replay_ms(call: Callable[[], object]) -> float:
-    """The same for the call as a CUDA graph, so that no Python time counts."""
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        call()
-    return device_ms(graph.replay)
-
-
 def loop_ms(call: Callable[[], object]) -> tuple[float, float]:
     """The medians for one call of a loop: until the GPU has finished, and until Python goes on."""
     rounds = []
