@@ -201,20 +201,25 @@ class Fuser {
   struct Effort {
     int64_t instructions = kLoadCost;
     bool pools = false;
-    /// A tensor that it reads, and whether there are others.
+    /// A tensor that it reads, and whether one element needs others too. A weight for each channel does not count.
     NodeId source = -1;
     bool has_more_sources = false;
   };
 
   [[nodiscard]] Effort effort_of(const Node& node, const std::vector<Effort>& efforts) const {
     Effort effort{own_cost(node), node.as<Window>() != nullptr};
+    // All channels of a pixel come from one piece.
+    const bool joins_pixels = node.as<Concat>() != nullptr && node.as<Concat>()->axis > 1;
     for (const NodeId operand : std::set(node.operands.begin(), node.operands.end())) {
       if (graph_.constant_value(operand)) continue;
-      const Effort part =
-          graph_[operand].known_at_bind == node.known_at_bind ? efforts[operand] : Effort{.source = operand};
+      const Node& read = graph_[operand];
+      const bool is_weight = read.known_at_bind != node.known_at_bind;
+      const Effort part = is_weight ? Effort{.source = operand} : efforts[operand];
       effort.instructions += part.instructions;
       effort.pools |= part.pools;
-      effort.has_more_sources |= part.has_more_sources || (effort.source >= 0 && effort.source != part.source);
+      if (is_weight && (read.shape.empty() || read.shape.back() == 1)) continue;
+      effort.has_more_sources |=
+          part.has_more_sources || (!joins_pixels && effort.source >= 0 && effort.source != part.source);
       effort.source = part.source;
     }
     return effort;

@@ -57,7 +57,8 @@ bool agrees(const ir::Spec& spec, const Plan& plan) {
 
 TEST_SUITE("fusion") {
   TEST_CASE("these chains are one kernel") {
-    for (const char* before : {"elu, ", "pad: {pad: [1, 1, 1, 1], mode: reflect}, ", "cat: {inputs: [x, x]}, relu, "}) {
+    for (const char* before : {"elu, ", "pad: {pad: [1, 1, 1, 1], mode: reflect}, ", "cat: {inputs: [x, x]}, relu, ",
+                               "batch_norm, relu, ", "tanh: {name: t}, cat: {inputs: [x, t], dim: 2}, "}) {
       CHECK_MESSAGE(kernels_of(plan_of(around(before, "relu"))) == "conv", before);
     }
     for (const char* after : {"layer_norm, avg_pool: 2, gelu", "softmax: 3", "max_pool: 2, relu, avg_pool: 2",
@@ -82,7 +83,7 @@ TEST_SUITE("fusion") {
   TEST_CASE("what a convolution reads side by side is stored side by side, and copied nowhere") {
     const std::string conv = "conv: {out_channels: 16, kernel_size: 3, padding: 1, name: ";
     const std::string start = str("{dtype: float16, inputs: {x: [2, 8, 24, 24]}, ops: [", conv, "a}, ");
-    for (const auto& [rest, kernels] : std::vector<std::pair<std::string, std::string>>{
+    for (const auto& example : std::vector<std::pair<std::string, std::string>>{
              {conv + "b}, cat: {inputs: [a, b]}, ", "conv, conv, conv"},
              {conv + "b}, cat: {inputs: [b, a]}, leaky_relu, ", "conv, conv, conv"},
              {str(conv, "b}, cat: {inputs: [a, b]}, ", conv, "c}, cat: {inputs: [a, b, c]}, "),
@@ -90,9 +91,10 @@ TEST_SUITE("fusion") {
              {str("group_norm: {num_groups: 2, name: n}, ", conv, "b}, cat: {inputs: [n, b]}, "),
               "conv, rows, map, conv, conv"},
          }) {
+      const std::string& rest = example.first;
       const ir::Spec spec = ir::read_spec(str(start, rest, conv, "y}]}"), "test");
       const Plan plan = plan_reusing(spec, "store");
-      CHECK_MESSAGE(kernels_of(plan) == kernels, rest);
+      CHECK_MESSAGE(kernels_of(plan) == example.second, rest);
       CHECK_MESSAGE(!contains(plan.name_of(plan.steps.back()), "cat"), rest);
       CHECK_MESSAGE(agrees(spec, plan), rest);
     }
