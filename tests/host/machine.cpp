@@ -302,15 +302,16 @@ void host_barrier_expect(unsigned barrier, unsigned bytes) { block->shared_barri
 
 void host_load_box(unsigned target, const void* map, const int* corner, unsigned barrier) {
   const auto& tensor = *static_cast<const HostTensorMap*>(map);
-  const unsigned bytes =
-      tensor.for_each_element(target, checked_corner(target, corner), [&](unsigned shared, const char* global) {
-        uint32_t bits = 0;
-        if (global != nullptr)
-          host_check_global(global, tensor.element_bytes, false), std::memcpy(&bits, global, tensor.element_bytes);
-        if (tensor.rounds_to_tf32 && !std::isnan(std::bit_cast<float>(bits))) bits = (bits + 0x1000) & ~0x1fffU;
-        std::memcpy(host_shared(shared, tensor.element_bytes), &bits, tensor.element_bytes);
-      });
-  block->shared_barriers.at(barrier).arrive(0, -int64_t{bytes});
+  int64_t bytes = 0;
+  tensor.for_each_element(target, checked_corner(target, corner), [&](unsigned shared, const char* global) {
+    bytes += tensor.element_bytes;
+    uint32_t bits = 0;
+    if (global != nullptr)
+      host_check_global(global, tensor.element_bytes, false), std::memcpy(&bits, global, tensor.element_bytes);
+    if (tensor.rounds_to_tf32 && !std::isnan(std::bit_cast<float>(bits))) bits = (bits + 0x1000) & ~0x1fffU;
+    std::memcpy(host_shared(shared, tensor.element_bytes), &bits, tensor.element_bytes);
+  });
+  block->shared_barriers.at(barrier).arrive(0, -bytes);
 }
 
 void host_queue_store_box(unsigned source, const void* map, const int* corner) {

@@ -32,8 +32,8 @@ void HostTensorMap::encode(void* map, const void* address, const runtime::Tensor
   std::memcpy(map, &own, sizeof(own));
 }
 
-unsigned HostTensorMap::for_each_element(unsigned shared, std::array<int, kRank> corner,
-                                         llvm::function_ref<void(unsigned, char*)> copy) const {
+void HostTensorMap::for_each_element(unsigned shared, std::array<int, kRank> corner,
+                                     llvm::function_ref<void(unsigned, char*)> copy) const {
   std::array<int, kRank> at{};
   for (unsigned bytes = 0;;) {
     int64_t offset = 0;
@@ -46,7 +46,7 @@ unsigned HostTensorMap::for_each_element(unsigned shared, std::array<int, kRank>
     bytes += element_bytes;
     size_t axis = 0;
     for (; axis < kRank && (at[axis] += steps[axis]) >= box[axis]; ++axis) at[axis] = 0;
-    if (axis == kRank) return bytes;
+    if (axis == kRank) return;
   }
 }
 

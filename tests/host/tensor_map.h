@@ -23,9 +23,8 @@ struct HostTensorMap {
   static void encode(void* map, const void* address, const runtime::TensorMapShape& shape);
 
   /// Calls `copy` with each element's address in shared memory and in the tensor, or null where it lies outside.
-  /// Returns the bytes of the box.
-  unsigned for_each_element(unsigned shared, std::array<int, kRank> corner,
-                            llvm::function_ref<void(unsigned, char*)> copy) const;
+  void for_each_element(unsigned shared, std::array<int, kRank> corner,
+                        llvm::function_ref<void(unsigned, char*)> copy) const;
 };
 
 /// Where the 16 bytes at `address` lie in rows that are swizzled over `width` bytes, or over none.
