@@ -38,7 +38,7 @@ cl::opt<double> reach("reach", cl::init(2), cl::desc("How much slower than the b
 
 struct Layer {
   size_t line;
-  /// "conv", or "pass" for the first kernel without a convolution that cuDNN's route has a choice for.
+  /// "conv", "conv2" and so on, or "pass" for the first kernel without one that cuDNN's route has a choice for.
   std::string kind;
   KernelProblem problem;
   std::vector<Schedule> schedules = {};
@@ -57,9 +57,13 @@ std::vector<std::string> lines_of(const std::string& path) {
 void add_layers(std::deque<Layer>& all, size_t line, const std::string& yaml, const Target& target) {
   const ir::Spec spec = ir::read_spec(yaml, str("line ", line + 1));
   const Partition parts = partition(spec, optimise(spec, {}).graph, target, {});
-  const auto part =
-      llvm::find_if(parts.parts, [](const Partition::Part& other) { return other.task.problem.convolves(); });
-  const KernelProblem& problem = all.emplace_back(Layer{line, "conv", part->task.problem}).problem;
+  size_t count = 0;
+  for (const Partition::Part& part : parts.parts) {
+    if (part.task.problem.convolves())
+      all.push_back({line, ++count > 1 ? str("conv", count) : "conv", part.task.problem});
+  }
+  if (count != 1) return;
+  const KernelProblem& problem = all.back().problem;
   if (line % 4 != 1 || !wanted.empty() || problem.anchor().as<ir::Convolution>()->reshaped) return;
   find_schedules(problem, target, {Route::Auto, "cudnn layout=channels_last"})[0].code([&](const KernelProblem& pass) {
     if (all.back().kind == "conv" && (pass.changes_layout() || pass.group.kind == Group::Tile))
