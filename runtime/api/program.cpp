@@ -41,6 +41,13 @@ Program::Program(const Spec& spec, const Options& options, const std::string& ar
   plan_ = plan_without_compiling(compiler::Target::named(architecture), internals(spec), options, reporter).plan;
 }
 
+Program Program::compiled(const Spec& spec, const Options& options, const std::string& architecture) {
+  runtime::Reporter reporter(options);
+  Program program(plan_untuned(compiler::Target::named(architecture), internals(spec), options, reporter).plan);
+  program.options_.watch = options.watch;
+  return program;
+}
+
 std::string Program::ir() const { return describe(plan_->partition->graph); }
 std::string Program::plan() const { return describe(*plan_); }
 std::string Program::dot() const { return draw(*plan_); }

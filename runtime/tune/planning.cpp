@@ -103,6 +103,10 @@ Planned plan_without_compiling(const compiler::Target& target, const ir::Spec& s
   return Solver({"", target}, options, reporter, /*may_compile=*/false).plan(spec);
 }
 
+Planned plan_untuned(const compiler::Target& target, const ir::Spec& spec, const Options& options, Reporter& reporter) {
+  return Solver({"", target}, options, reporter).plan(spec);
+}
+
 Planned plan_for_card(const Context& context, const ir::Spec& spec, const Options& options, Reporter& reporter) {
   const auto without_cudnn = [&] {
     Options without = options;
@@ -124,7 +128,7 @@ Planned plan_for_architecture(const compiler::Target& typical, const ir::Spec& s
   for (const TunedCard& card : tuned_cards(typical.architecture)) {
     if (Planned planned = Solver(card, options, reporter).plan(spec); !planned.tuned_on.empty()) return planned;
   }
-  return Solver({"", typical}, options, reporter).plan(spec);
+  return plan_untuned(typical, spec, options, reporter);
 }
 
 std::unique_ptr<Executable> compile(const Context& context, const ir::Spec& spec, const Options& options) {

@@ -18,6 +18,7 @@ struct Planned {
 /// Needs no NVRTC. It avoids schedules that spill only where an earlier compile has found them.
 Planned plan_without_compiling(const compiler::Target& target, const ir::Spec& spec, const Options& options,
                                Reporter& reporter);
+Planned plan_untuned(const compiler::Target& target, const ir::Spec& spec, const Options& options, Reporter& reporter);
 /// With the schedules that tuning on this card finds now or has found before.
 Planned plan_for_card(const Context& context, const ir::Spec& spec, const Options& options, Reporter& reporter);
 /// Needs no GPU. It is for the last card of that architecture on which any of the spec's layers was tuned, or else for

@@ -54,6 +54,19 @@ TEST_SUITE("stages") {
       check_contains(plan, part);
   }
 
+  TEST_CASE("the plan has the schedule that a build takes, also where registers are scarce") {
+    const ScratchFolder folder;
+    const std::string spec = source_path("specs/kernelbench/kb019_gelu_group_norm.yaml");
+    const auto schedules_of = [](const std::string& path) {
+      return matches("schedule: ([^\n]*)", execute({program_path("upfuse"), "emit", path, "--stage", "plan"}).output);
+    };
+    const std::vector<std::string> shown = schedules_of(spec);
+    const std::string bundle = folder.write("built.upfuse", "");
+    REQUIRE(execute({program_path("upfuse"), "build", spec, "--output", bundle}).status == 0);
+    CHECK(!shown.empty());
+    CHECK(shown == schedules_of(bundle));
+  }
+
   TEST_CASE("the drawing names each step, and has edges only between what it has drawn") {
     const ScratchFolder folder;
     for (const char* backend : {"fused", "cudnn"}) {

@@ -36,7 +36,8 @@ inline void report(const Error& error) {
 
 enum class Stage { Ir, Plan, Dot, Cuda, Ptx, Cubin };
 
-void emit_command(const Program& program, Stage stage, const Output& output);
+void emit_command(const Spec& spec, const Options& options, const std::string& architecture, Stage stage,
+                  const Output& output);
 /// Also removes what emit wrote there for another plan, unless it has been changed since.
 void write_directory(const Output& directory, const Program& program, const std::vector<SourceFile>& files);
 void doctor_command();

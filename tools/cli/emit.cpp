@@ -7,6 +7,17 @@
 namespace upfuse::cli {
 namespace {
 
+/// The stages that run NVRTC anyway show the schedules that a build takes.
+Program program_for(Stage stage, const Spec& spec, const Options& options, const std::string& architecture) {
+  if (stage == Stage::Ptx || stage == Stage::Cubin) return Program::compiled(spec, options, architecture);
+  try {
+    if (stage == Stage::Plan) return Program::compiled(spec, options, architecture);
+  } catch (const Error&) {
+    // A plan can be shown without NVRTC, and any other error comes again.
+  }
+  return Program(spec, options, architecture);
+}
+
 std::string explanation(const Program& program) try { return program.explain(); } catch (const Error& error) {
   note(std::string("registers are not shown: ") + error.what());
   return program.plan();
@@ -26,7 +37,9 @@ std::vector<SourceFile> files_of(const Program& program, Stage stage) {
 
 }  // namespace
 
-void emit_command(const Program& program, Stage stage, const Output& output) {
+void emit_command(const Spec& spec, const Options& options, const std::string& architecture, Stage stage,
+                  const Output& output) {
+  const Program program = program_for(stage, spec, options, architecture);
   const std::string& path = output.path();
   std::vector<SourceFile> files = files_of(program, stage);
   if (files.empty()) note("this plan has no generated kernel");

@@ -150,7 +150,7 @@ int dispatch() {
   const upfuse::Spec loaded = bundle ? bundle->spec() : upfuse::Spec::from_file(spec);
   if (check) llvm::outs() << loaded.describe() << (bundle ? bundle->summary() : "");
   if (emit && bundle) upfuse::save_file(output_or("-").path(), bundle->plan());
-  if (emit && !bundle) emit_command(upfuse::Program(loaded, options, arch), stage, output_or("-"));
+  if (emit && !bundle) emit_command(loaded, options, arch, stage, output_or("-"));
   if (build) write_bundle(loaded, options);
   if (!run) return 0;
   const Device where = place == "auto" ? Device::Auto : place == "cpu" ? Device::Cpu : Device::Cuda;

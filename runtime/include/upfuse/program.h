@@ -18,6 +18,8 @@ class UPFUSE_API Program {
  public:
   /// For a typical card of `architecture`.
   explicit Program(const Spec& spec, const Options& options = {}, const std::string& architecture = "sm_90");
+  /// The same with the schedules that an untuned build takes: it runs NVRTC, to avoid those that spill registers.
+  static Program compiled(const Spec& spec, const Options& options = {}, const std::string& architecture = "sm_90");
 
   /// The graph of primitives after all passes.
   [[nodiscard]] std::string ir() const;
