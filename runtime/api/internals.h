@@ -1,12 +1,13 @@
 #pragma once
 
 #include "ir/spec/spec.h"
-#include "upfuse/bundle.h"
+#include "upfuse/pipeline.h"
 
 namespace upfuse {
 
 const ir::Spec& internals(const Spec& spec);
 const std::vector<runtime::StoredPlan>& internals(const Bundle& bundle);
+runtime::Executable& internals(Pipeline& pipeline);
 
 /// The dims in the spec's order, checked against its constraints.
 Ints ordered_dims(const ir::Spec& spec, const Dims& dims);

@@ -66,6 +66,8 @@ Pipeline::Pipeline(Pipeline&& other) noexcept = default;
 Pipeline& Pipeline::operator=(Pipeline&& other) noexcept = default;
 Pipeline::~Pipeline() = default;
 
+runtime::Executable& internals(Pipeline& pipeline) { return *pipeline.state_->executable; }
+
 const Spec& Pipeline::spec() const { return state_->spec; }
 
 Program Pipeline::program() const {

@@ -107,8 +107,7 @@ void Executable::launch_step(size_t index, const Arguments& arguments, CUstream 
   const Geometry::Step& sized = geometry.steps[index];
   if (sized.blocks == 0) return;
   const Step& step = plan_.steps[index];
-  using Clock = std::chrono::steady_clock;
-  const Clock::time_point start = arguments.launching != nullptr ? Clock::now() : Clock::time_point();
+  const LaunchTimer timer(arguments.launching);
   if (const Launch* launch = step.launch()) {
     sized.module->launch(
         *launch, sized, [&](BufferId id) { return Location{address_of(id, arguments)}; }, stream);
@@ -119,7 +118,12 @@ void Executable::launch_step(size_t index, const Arguments& arguments, CUstream 
         std::span(arguments.workspace, geometry.workspace_bytes).subspan(geometry.temporary_bytes);
     loaded_.convolutions.at(index)->run(geometry.dims, tensors.data(), scratch, stream);
   }
-  if (arguments.launching != nullptr) *arguments.launching += Clock::now() - start;
+}
+
+std::span<const int64_t> Executable::fill_arguments(size_t index, const Arguments& arguments,
+                                                    KernelArguments::Block& block) const {
+  return arguments.geometry.steps[index].arguments.fill(
+      block, [&](BufferId id) { return Location{address_of(id, arguments)}; }, encode_tensor_map);
 }
 
 }  // namespace upfuse::runtime

@@ -32,6 +32,23 @@ struct Arguments {
   Seconds* launching = nullptr;
 };
 
+/// Adds the time that it lives to `total`, unless that is null.
+class LaunchTimer {
+ public:
+  explicit LaunchTimer(Seconds* total) : total_(total), start_(total != nullptr ? Clock::now() : Clock::time_point()) {}
+  LaunchTimer(const LaunchTimer&) = delete;
+  LaunchTimer& operator=(const LaunchTimer&) = delete;
+  ~LaunchTimer() {
+    if (total_ != nullptr) *total_ += Clock::now() - start_;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  Seconds* total_;
+  Clock::time_point start_;
+};
+
 /// A plan loaded on a GPU, with the memory for its constants.
 class Executable {
  public:
@@ -44,6 +61,7 @@ class Executable {
   [[nodiscard]] const Context& context() const { return context_; }
   [[nodiscard]] const ir::Spec& spec() const { return spec_; }
   [[nodiscard]] bool is_bound() const { return is_bound_; }
+  [[nodiscard]] bool packs_on_host() const { return compiled_.pack_on_host != nullptr; }
   /// Worked out the first time that these dims are met. Throws an Error if they do not fit, or if they need kernels
   /// with wide indices that it has not got and may not compile.
   [[nodiscard]] std::shared_ptr<const Geometry> geometry(std::span<const int64_t> dims, bool may_compile = true) const;
@@ -52,11 +70,15 @@ class Executable {
   void bind(const Tensors& weights);
   /// Queues the work on the stream. There is a location for each weight of the spec.
   void bind(std::span<const Location> weights, CUstream stream);
+  void unbind() { is_bound_ = false; }
   /// Waits for the stream. If a finite weight has become infinite, it unbinds, and throws an Error with its name.
   void check_overflows(CUstream stream);
 
   void launch(const Arguments& arguments, CUstream stream) const;
   void launch_step(size_t index, const Arguments& arguments, CUstream stream) const;
+  /// What a step's kernel takes. Returns the words that are used.
+  std::span<const int64_t> fill_arguments(size_t index, const Arguments& arguments,
+                                          KernelArguments::Block& block) const;
 
  private:
   /// What must be destroyed while the context is current.

@@ -45,8 +45,8 @@ KernelArguments::KernelArguments(const compiler::Step& step, std::span<const int
   if (words_.size() > kMostWords) fail("a kernel has more arguments than CUDA can pass");
 }
 
-void KernelArguments::fill(Block& block, llvm::function_ref<Location(compiler::BufferId)> locate,
-                           Encoder encode) const {
+std::span<const int64_t> KernelArguments::fill(Block& block, llvm::function_ref<Location(compiler::BufferId)> locate,
+                                               Encoder encode) const {
   std::copy(words_.begin(), words_.end(), block.words);
   for (const Hole& hole : pointers_) block.words[hole.word] = std::bit_cast<int64_t>(locate(hole.buffer).address);
   for (const Hole& hole : formats_) {
@@ -55,6 +55,7 @@ void KernelArguments::fill(Block& block, llvm::function_ref<Location(compiler::B
   }
   for (const auto& [hole, shape] : maps_)
     encode(&block.words[hole.word], static_cast<const char*>(locate(hole.buffer).address) + shape.offset, shape);
+  return {block.words, words_.size()};
 }
 
 }  // namespace upfuse::runtime

@@ -37,7 +37,9 @@ class KernelArguments {
   KernelArguments() = default;
   KernelArguments(const compiler::Step& step, std::span<const int64_t> dims);
 
-  void fill(Block& block, llvm::function_ref<Location(compiler::BufferId)> locate, Encoder encode) const;
+  /// Returns the words that are used.
+  std::span<const int64_t> fill(Block& block, llvm::function_ref<Location(compiler::BufferId)> locate,
+                                Encoder encode) const;
 
  private:
   struct Hole {

@@ -9,8 +9,14 @@
 
 namespace upfuse::runtime {
 
+constexpr const char* kOrdering = "ordering runs";
+constexpr size_t kMostReplays = 64;
+
 Launcher::Launcher(const Executable& executable)
-    : executable_(executable), workspace_(executable.context(), 0), last_run_(executable.context()) {}
+    : executable_(executable),
+      workspace_(executable.context(), 0),
+      last_run_(executable.context()),
+      replays_pay_(Replay::pays(*executable.plan())) {}
 
 void Launcher::reserve(size_t bytes) {
   if (bytes > workspace_.size()) workspace_ = DeviceMemory(executable_.context(), bytes);
@@ -51,22 +57,32 @@ void Launcher::run(std::span<const void* const> inputs, std::span<void* const> o
   if (options.checks_memory) check_memory(regions, executable_.context().device(), stream);
 
   const Arguments arguments{inputs, outputs, *geometry, workspace, launching};
-  given || geometry->workspace_bytes == 0 ? executable_.launch(arguments, stream) : launch_in_turn(arguments, stream);
+  const bool takes_turns = !given && geometry->workspace_bytes > 0;
+  // A capture runs later, so it can neither wait for an event from outside nor launch a graph.
+  if (!(takes_turns || replays_pay_) || is_capturing(stream)) return executable_.launch(arguments, stream);
+  StreamId id = 0;
+  check(driver().cuStreamGetId(stream, &id), kOrdering);
+  takes_turns ? launch_in_turn(arguments, stream, id) : launch(arguments, stream, id);
 }
 
-void Launcher::launch_in_turn(const Arguments& arguments, CUstream stream) {
-  constexpr const char* kOrdering = "ordering runs";
-  const Driver& api = driver();
-  // A graph runs later, and cannot wait for an event from outside.
-  if (is_capturing(stream)) return executable_.launch(arguments, stream);
-  // Handles are used again, and one stands for a stream of each thread; ids are unique.
-  unsigned long long id = 0;
-  check(api.cuStreamGetId(stream, &id), kOrdering);
+void Launcher::launch_in_turn(const Arguments& arguments, CUstream stream, StreamId id) {
   const std::lock_guard lock(mutex_);
-  if (last_stream_.value_or(id) != id) check(api.cuStreamWaitEvent(stream, last_run_.get(), 0), kOrdering);
+  if (last_stream_.value_or(id) != id) check(driver().cuStreamWaitEvent(stream, last_run_.get(), 0), kOrdering);
   last_stream_ = id;
-  executable_.launch(arguments, stream);
-  check(api.cuEventRecord(last_run_.get(), stream), kOrdering);
+  launch(arguments, stream, id);
+  check(driver().cuEventRecord(last_run_.get(), stream), kOrdering);
+}
+
+void Launcher::launch(const Arguments& arguments, CUstream stream, StreamId id) {
+  if (!replays_pay_) return executable_.launch(arguments, stream);
+  std::unique_lock lock(replays_mutex_);
+  // Nothing tells when a stream is gone.
+  if (replays_.size() >= kMostReplays && !replays_.contains(id)) replays_.erase(replays_.begin());
+  std::shared_ptr<Replay>& known = replays_[id];
+  if (!known) known = std::make_shared<Replay>(executable_);
+  const std::shared_ptr<Replay> replay = known;
+  lock.unlock();
+  replay->launch(arguments, stream);
 }
 
 }  // namespace upfuse::runtime

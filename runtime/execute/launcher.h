@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/execute/executable.h"
+#include "runtime/execute/replay.h"
 #include "upfuse/pipeline.h"
 
 namespace upfuse::runtime {
@@ -17,14 +17,22 @@ class Launcher {
            const RunOptions& options, Seconds* launching = nullptr);
 
  private:
+  /// Handles are used again, and one stands for a stream of each thread; ids are unique.
+  using StreamId = unsigned long long;
+
   /// Runs that share the workspace take turns, whatever their streams.
-  void launch_in_turn(const Arguments& arguments, CUstream stream);
+  void launch_in_turn(const Arguments& arguments, CUstream stream, StreamId id);
+  void launch(const Arguments& arguments, CUstream stream, StreamId id);
 
   const Executable& executable_;
   std::mutex mutex_;
   DeviceMemory workspace_;
   Event last_run_;
-  std::optional<unsigned long long> last_stream_;
+  std::optional<StreamId> last_stream_;
+  bool replays_pay_;
+  std::mutex replays_mutex_;
+  /// One for each stream, so that runs on several can overlap.
+  std::map<StreamId, std::shared_ptr<Replay>> replays_;
 };
 
 }  // namespace upfuse::runtime

@@ -5,7 +5,6 @@
 #include "ir/text.h"
 
 namespace upfuse::runtime {
-namespace {
 
 void encode_tensor_map(void* map, const void* address, const TensorMapShape& shape) {
   const CUtensorMapDataType type = shape.rounds_to_tf32            ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
@@ -16,7 +15,7 @@ void encode_tensor_map(void* map, const void* address, const TensorMapShape& sha
                                      : shape.swizzle_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
                                      : shape.swizzle_bytes == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
                                                                  : CU_TENSOR_MAP_SWIZZLE_NONE;
-  CUtensorMap encoded;
+  CUtensorMap encoded{};
   check(driver().cuTensorMapEncodeTiled(&encoded, type, shape.sizes.size(), const_cast<void*>(address),
                                         shape.sizes.data(), shape.strides.data() + 1, shape.box.data(),
                                         shape.steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
@@ -25,10 +24,8 @@ void encode_tensor_map(void* map, const void* address, const TensorMapShape& sha
   std::memcpy(map, &encoded, sizeof(encoded));
 }
 
-}  // namespace
-
 Module::Module(const std::string& cubin, const std::string& name, const compiler::Launch& launch)
-    : module_(nullptr, driver().cuModuleUnload) {
+    : module_(nullptr, driver().cuModuleUnload), threads_(launch.threads), shared_bytes_(launch.shared_bytes) {
   const Driver& api = driver();
   constexpr const char* kLoading = "loading a kernel";
   CUmodule module = nullptr;
@@ -63,6 +60,13 @@ void Module::launch(const compiler::Launch& launch, const Geometry::Step& sized,
   sized.arguments.fill(block, locate, encode_tensor_map);
   void* parameter = &block;
   check(driver().cuLaunchKernelEx(&config, function_, &parameter, nullptr), "launching a kernel");
+}
+
+CUgraphNodeParams Module::node(int64_t blocks, void** parameter) const {
+  CUgraphNodeParams node{};
+  node.type = CU_GRAPH_NODE_TYPE_KERNEL;
+  node.kernel = {function_, static_cast<unsigned>(blocks), 1, 1, threads_, 1, 1, shared_bytes_, parameter, {}, {}, {}};
+  return node;
 }
 
 }  // namespace upfuse::runtime

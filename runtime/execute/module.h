@@ -12,10 +12,16 @@ class Module {
 
   void launch(const compiler::Launch& launch, const Geometry::Step& sized,
               llvm::function_ref<Location(compiler::BufferId)> locate, CUstream stream) const;
+  /// The kernel as a node of a graph. `parameter` must live until that is added.
+  [[nodiscard]] CUgraphNodeParams node(int64_t blocks, void** parameter) const;
 
  private:
   std::unique_ptr<CUmod_st, CUresult (*)(CUmodule)> module_;
   CUfunction function_ = nullptr;
+  unsigned threads_, shared_bytes_;
 };
+
+/// As KernelArguments::Encoder.
+void encode_tensor_map(void* map, const void* address, const TensorMapShape& shape);
 
 }  // namespace upfuse::runtime

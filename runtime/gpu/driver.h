@@ -30,6 +30,8 @@ struct Driver {
   UPFUSE_IMPORT(cuCtxSynchronize);
   UPFUSE_IMPORT(cuMemAlloc);
   UPFUSE_IMPORT(cuMemFree);
+  UPFUSE_IMPORT(cuMemHostAlloc);
+  UPFUSE_IMPORT(cuMemFreeHost);
   UPFUSE_IMPORT(cuMemGetInfo);
   UPFUSE_IMPORT(cuMemcpyHtoD);
   UPFUSE_IMPORT(cuMemcpyDtoH);

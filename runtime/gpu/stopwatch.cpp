@@ -3,40 +3,13 @@
 #include <algorithm>
 #include <vector>
 
+#include "runtime/gpu/graphs.h"
+
 namespace upfuse::runtime {
 namespace {
 
 constexpr size_t kFlushBytes = size_t{256} << 20;
 constexpr const char* kTiming = "timing";
-
-template <class Handle>
-using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, CUresult (*)(Handle)>;
-
-Owned<CUstream> new_stream(CUstream_flags flags) {
-  CUstream stream = nullptr;
-  check(driver().cuStreamCreate(&stream, flags), kTiming);
-  return {stream, driver().cuStreamDestroy};
-}
-
-Owned<CUgraphExec> capture(const std::function<void(CUstream)>& work) {
-  const Driver& api = driver();
-  // A capture on a blocking stream would make other threads' use of the default stream an error.
-  const Owned<CUstream> owner = new_stream(CU_STREAM_NON_BLOCKING);
-  CUstream stream = owner.get();
-  CUgraph raw = nullptr;
-  check(api.cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), kTiming);
-  try {
-    work(stream);
-  } catch (...) {
-    if (api.cuStreamEndCapture(stream, &raw) == CUDA_SUCCESS) api.cuGraphDestroy(raw);
-    throw;
-  }
-  check(api.cuStreamEndCapture(stream, &raw), kTiming);
-  const Owned<CUgraph> graph(raw, api.cuGraphDestroy);
-  CUgraphExec executable = nullptr;
-  check(api.cuGraphInstantiateWithFlags(&executable, raw, 0), kTiming);
-  return {executable, api.cuGraphExecDestroy};
-}
 
 }  // namespace
 
@@ -48,7 +21,7 @@ double Stopwatch::median_ms(const std::function<void(CUstream)>& work, int repea
   const Owned<CUstream> owner = new_stream(CU_STREAM_DEFAULT);
   CUstream stream = owner.get();
   work(stream);
-  const Owned<CUgraphExec> graph = as_graph ? capture(work) : Owned<CUgraphExec>(nullptr, nullptr);
+  const Owned<CUgraphExec> graph = as_graph ? instantiate(capture(work).get()) : Owned<CUgraphExec>(nullptr, nullptr);
 
   std::vector<Owned<CUevent>> events;
   for (int i = 0; i < 2 * repeats; ++i) {

@@ -130,6 +130,41 @@ TEST_SUITE("gpu_server") {
     }
   }
 
+  TEST_CASE("a long plan is right while its pointers and dims change from run to run") {
+    Pipeline pipeline(Spec::from_string(kLongSpec), {.backend = Backend::Fused});
+    pipeline.bind(pipeline.spec().random_weights());
+    const OwnStream stream;
+    std::vector<Request> requests;
+    for (const int64_t length : {64, 64, 64, 5, 3000, 3000, 64})
+      requests.emplace_back(pipeline, Dims{{"length", length}}, requests.size());
+    for (const Request& request : requests) request.run(pipeline, stream.get(), true);
+    for (const Request& request : requests) CHECK(request.is_right());
+  }
+
+  TEST_CASE("a watch sees a change of one weight, and names one that overflows") {
+    Pipeline pipeline(Spec::from_string(kLongSpec), {.backend = Backend::Fused});
+    const ResidentWeights weights(pipeline.spec());
+    WeightWatch watch = weights.watch(pipeline);
+    const OwnStream stream;
+    Request request(pipeline);
+    Tensor& last = request.tensors.at("8.weight");
+    for (const float change : {0.0F, 3.0F, 0.0F, -5.0F}) {
+      last.values.back() += change;
+      weights.overwrite("8.weight", last);
+      watch.refresh(stream.get());
+      request.run(pipeline, stream.get());
+      CHECK(request.is_right());
+    }
+    last.values.assign(last.values.size(), 1e6);
+    weights.overwrite("8.weight", last);
+    const auto refresh_twice = [&] {
+      watch.refresh(stream.get());
+      runtime::Context(-1).synchronize();
+      watch.refresh(stream.get());
+    };
+    check_contains(error_of(refresh_twice), "'8.weight'");
+  }
+
   TEST_CASE("bundles of the first format give right results") {
     for (const std::string name : {"wgmma", "fma", "cudnn"}) {
       const Bundle bundle = Bundle::from_file(source_path("tests/data/bundles/" + name + ".upfuse"));
@@ -186,6 +221,7 @@ TEST_SUITE("gpu_server") {
     for (const BenchmarkResult& result : results) {
       CHECK(result.verification.passed());
       CHECK(result.host_us > 0);
+      for (const Timing& step : result.steps) CHECK(step.floor_ms > 0);
     }
   }
 }

@@ -125,6 +125,11 @@ CUresult cuMemFree(CUdeviceptr address) {
   std::free(std::bit_cast<void*>(address));
   return destroy();
 }
+CUresult cuMemHostAlloc(void** memory, size_t bytes, unsigned) {
+  ++gpu.live_objects;
+  return give(memory, gpu.host_memory = std::malloc(bytes));
+}
+CUresult cuMemFreeHost(void* memory) { return std::free(memory), destroy(); }
 CUresult cuMemGetInfo(size_t* free, size_t* total) { return give(free, *total = gpu.free_bytes); }
 CUresult cuMemcpyHtoD(CUdeviceptr target, const void* source, size_t bytes) {
   std::memcpy(std::bit_cast<void*>(target), source, bytes);
@@ -186,6 +191,18 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
 }
 CUresult cuStreamBeginCapture(CUstream, CUstreamCaptureMode) { return give(&capturing, true); }
 CUresult cuStreamEndCapture(CUstream, CUgraph* graph) { return give(&capturing, false), create(graph); }
+CUresult cuGraphCreate(CUgraph* graph, unsigned) { return create(graph); }
+CUresult cuGraphConditionalHandleCreate(CUgraphConditionalHandle* handle, CUgraph, CUcontext, unsigned, unsigned) {
+  return give(handle, ++gpu.handles);
+}
+CUresult cuGraphAddNode_v2(CUgraphNode* node, CUgraph, const CUgraphNode*, const CUgraphEdgeData* edge, size_t,
+                           CUgraphNodeParams* params) {
+  static auto* body = std::bit_cast<CUgraph>(++gpu.handles);
+  if (params->type == CU_GRAPH_NODE_TYPE_CONDITIONAL) params->conditional.phGraph_out = &body;
+  record(edge != nullptr ? "add an early node" : "add a node");
+  return give(node, std::bit_cast<CUgraphNode>(++gpu.handles));
+}
+CUresult cuGraphExecNodeSetParams(CUgraphExec, CUgraphNode, CUgraphNodeParams*) { return record("change a node"); }
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph, unsigned long long) {
   return create(executable);
 }

@@ -17,6 +17,8 @@ struct FakeGpu {
   std::atomic<int64_t> calls_without_context = 0;
   /// While set, it gets a line for each call that queues work, allocates or waits: "launch on 3".
   std::string* trace = nullptr;
+  /// The latest that was allocated for kernels to write to.
+  void* host_memory = nullptr;
 };
 
 }  // namespace upfuse::test

@@ -83,6 +83,28 @@ def test_inductor_runs_the_rest_by_default(device, regions, binds):
     assert_agree(fast(x), in_float64(module, x))
 
 
+def test_inductor_is_not_started_for_nothing(device, monkeypatch):
+    monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", None)
+    module, x = decoder(device), torch.randn(2, 4, 5, 6, device=device)
+    assert_agree(torch.compile(module, backend="upfuse", options={"cpu_reference": True})(x), module(x))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("make", [lambda: decoder("cuda"), lambda: up().cuda()])
+def test_a_call_does_not_wait_for_the_gpu(make):
+    module, x = make(), torch.randn(2, 4, 5, 6, device="cuda")
+    fast = compiled(module)
+    fast(x)
+    torch.cuda.empty_cache()
+    torch.cuda._sleep(10**9)
+    slept = torch.cuda.current_stream().record_event()
+    fast(x)
+    assert not slept.query()
+    for weight in module.parameters():
+        weight.data.mul_(1.5)
+    assert_agree(fast(x), module(x))
+
+
 def changes_the_input(m, x):
     return m.up(x.relu_()).tanh()
 
@@ -235,7 +257,8 @@ def test_changed_weights_are_never_stale(change, compare, device, binds):
         assert_agree(fast(x), module(x))
         assert_agree(fast(x), module(x))
     assert relative_error(before, module(x)) > 1e-2
-    assert len(binds) == 3
+    is_left_to_the_gpu = device == "cuda" and change not in COUNTED_CHANGES
+    assert len(binds) in ((1, 3) if is_left_to_the_gpu else (3,))
 
 
 def test_weights_that_were_made_in_inference_mode(device):

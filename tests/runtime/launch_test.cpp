@@ -58,6 +58,53 @@ TEST_SUITE("launches") {
     a.capture_and_replay([&] { CHECK(ordering(a) == ""); }, [] {});
   }
 
+  TEST_CASE_FIXTURE(StandIn, "a long plan is replayed from its second run on, and only what differs is changed") {
+    const int64_t objects = gpu->live_objects;
+    {
+      Pipeline pipeline(Spec::from_string(kLongSpec), {.backend = Backend::Fused});
+      pipeline.bind(pipeline.spec().random_weights());
+      const Request request(pipeline);
+      const Request longer(pipeline, {{"length", 1000}});
+      const OwnStream stream;
+      const auto calls_of = [&](const Request& some) { return trace([&] { some.run(pipeline, stream.get(), true); }); };
+      const auto count = [](llvm::StringRef calls, const char* call) { return calls.count(call); };
+      const size_t kernels = count(calls_of(request), "launch");
+      const std::string building = calls_of(request);
+      CHECK(count(building, "add a node") == 1);
+      CHECK(count(building, "add an early node") == kernels - 1);
+      CHECK(calls_of(request) == "replay" + on(stream));
+      CHECK(trace([&] {
+              pipeline.run({longer.x.data()}, {request.y.data()}, stream.get(),
+                           {{}, request.workspace.data(), request.workspace.info().bytes()});
+            }) == "change a node on 0\nreplay" + on(stream));
+      CHECK(count(calls_of(longer), "change a node") == kernels);
+      stream.capture_and_replay([&] { CHECK(count(calls_of(request), "launch") == kernels); }, [] {});
+    }
+    CHECK(gpu->live_objects == objects);
+  }
+
+  TEST_CASE_FIXTURE(StandIn, "a watch waits only after the GPU has met a change, and keeps out of captures") {
+    Pipeline pipeline(Spec::from_string(kLongSpec));
+    const ResidentWeights weights(pipeline.spec());
+    const OwnStream stream;
+    const int64_t objects = gpu->live_objects;
+    {
+      WeightWatch watch = weights.watch(pipeline);
+      const auto refresh = [&] { return trace([&] { watch.refresh(stream.get()); }); };
+      CHECK(refresh() == "replay" + on(stream));
+      *static_cast<uint32_t*>(gpu->host_memory) = 1;
+      CHECK(refresh() == str("replay", on(stream), "download", on(stream), "synchronize", on(stream)));
+      CHECK(refresh() == "replay" + on(stream));
+      stream.capture_and_replay([&] { CHECK(refresh() == ""); }, [] {});
+    }
+    const std::array on_host{DeviceRange{&objects, sizeof(objects)}};
+    check_contains(error_of([&] { const WeightWatch refused(pipeline, on_host, {}); }), "is not in device memory");
+    check_contains(
+        error_of([&] { static_cast<void>(ResidentWeights(Spec::from_string(kServedSpec)).watch(pipeline)); }),
+        "missing tensor");
+    CHECK(gpu->live_objects == objects);
+  }
+
   TEST_CASE_FIXTURE(StandIn, "bad arguments and an empty batch launch nothing") {
     for (const Backend backend : kRoutes) {
       const Pipeline pipeline = served(backend);

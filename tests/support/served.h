@@ -18,6 +18,15 @@ ops:
   - conv: {name: head, out_channels: 4, kernel_size: 5}
 )";
 
+/// It has enough kernels to be replayed as a graph.
+constexpr const char* kLongSpec = R"(
+dtype: float16
+dims: {batch: 2, length: 64}
+inputs: {x: [batch, 8, length]}
+ops: [conv: &layer {out_channels: 8, kernel_size: 3, padding: 1}, conv: *layer, conv: *layer, conv: *layer,
+      conv: *layer, conv: *layer, conv: *layer, conv: *layer, conv: *layer, tanh]
+)";
+
 /// Like most callers' streams, it does not wait for the default one.
 class OwnStream {
  public:
@@ -55,6 +64,16 @@ struct Request {
 
 /// kServedSpec, bound to the weights of seed 0.
 Pipeline served(Backend backend);
+
+/// A pipeline's weights in device memory, as others may change them.
+struct ResidentWeights {
+  explicit ResidentWeights(const Spec& spec, uint64_t seed = 0);
+
+  void overwrite(const std::string& name, const Tensor& values) const;
+  [[nodiscard]] WeightWatch watch(Pipeline& pipeline) const;
+
+  std::map<std::string, runtime::DeviceMemory> memory;
+};
 
 void check_bad_arguments_are_refused(const Pipeline& pipeline);
 void check_an_empty_batch_succeeds(const Pipeline& pipeline);

@@ -9,6 +9,10 @@
 
 namespace upfuse {
 
+namespace runtime {
+class Executable;
+}
+
 struct RunOptions {
   Dims dims = {};
   /// Device memory for this run's intermediates. Runs without one take turns in the pipeline's own.
@@ -73,6 +77,8 @@ class UPFUSE_API Pipeline {
   [[nodiscard]] Tensors run(const Tensors& inputs) const;
 
  private:
+  friend runtime::Executable& internals(Pipeline& pipeline);
+
   struct State;
   std::unique_ptr<State> state_;
 };

@@ -10,3 +10,4 @@
 #include "upfuse/program.h"
 #include "upfuse/spec.h"
 #include "upfuse/spec_builder.h"
+#include "upfuse/weight_watch.h"

@@ -3,6 +3,7 @@
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -51,6 +52,16 @@ void run(const Pipeline& pipeline, const Signature& signature, const std::vector
     options.workspace_bytes = workspace->nbytes();
   }
   pipeline.run(sources, targets, std::bit_cast<Stream>(stream), options);
+}
+
+void start_watch(WeightWatch* self, Pipeline& pipeline, const std::vector<std::pair<uintptr_t, size_t>>& sources,
+                 const std::function<std::map<std::string, Array>(uintptr_t)>& weights) {
+  std::vector<DeviceRange> ranges;
+  ranges.reserve(sources.size());
+  for (const auto& [address, bytes] : sources) ranges.push_back({std::bit_cast<const void*>(address), bytes});
+  new (self) WeightWatch(pipeline, ranges, [&](Stream stream) {
+    return to_device_weights(pipeline.spec(), weights(std::bit_cast<uintptr_t>(stream)));
+  });
 }
 
 void define_spec(nb::module_& module) {
@@ -125,6 +136,11 @@ void define_pipeline(nb::module_& module) {
           arg("weights").noconvert(), arg("stream"))
       .def("run", &run, arg("signature"), arg("inputs").noconvert(), arg("outputs").noconvert(),
            arg("workspace").noconvert().none(), arg("stream"));
+
+  nb::class_<WeightWatch>(module, "WeightWatch")
+      .def("__init__", &start_watch, nb::keep_alive<1, 2>())
+      .def(
+          "refresh", [](WeightWatch& self, uintptr_t stream) { self.refresh(std::bit_cast<Stream>(stream)); }, slow);
 
   module.def(
       "typical_plan", [](const Spec& spec, const Options& options) { return Program(spec, options).plan(); }, slow);

@@ -54,6 +54,10 @@ class Pipeline:
         if weights is not None:
             self.bind(weights)
 
+    @property
+    def gpu(self) -> int | None:
+        return None if self._device == HOST else self._device
+
     def plan(self) -> str:
         """What was fused, and why fusion stopped. On the CPU, the plan for a typical sm_90 card."""
         if isinstance(self._source, Bundle):
@@ -78,6 +82,18 @@ class Pipeline:
             library.synchronize(resident)
             arrays = {name: library.dlpack(array) for name, array in dense.items()}
             self._compiled.bind_on_device(arrays, library.current_stream(resident))
+
+    def watch(
+        self, sources: Sequence[tuple[int, int]], weights: Callable[[int], Mapping[str, Array]]
+    ) -> _core.WeightWatch:
+        """As WeightWatch in C++. A source is an address and a count of bytes; a weight is dense, and on the GPU."""
+        if not self._compiled:
+            raise Error("only a GPU can watch weights")
+
+        def capsules(stream: int) -> dict[str, object]:
+            return {name: library_of(array).dlpack(array) for name, array in weights(stream).items()}
+
+        return _core.WeightWatch(self._compiled, sources, capsules)
 
     def __call__(self, *inputs: Array, out: Array | Sequence[Array] | None = None) -> Array | tuple[Array, ...]:
         """Queues a run on the current stream of the inputs' library. Returns the output, or a tuple of several."""

@@ -11,11 +11,11 @@ import torch
 from torch.fx import GraphModule, Node
 
 from upfuse._core import Error
-from upfuse.pytorch.dynamo import DynamoGraph
+from upfuse.pytorch.dynamo import NUMBERS, DynamoGraph
 from upfuse.pytorch.graphs import example
 from upfuse.pytorch.layouts import has_layout
 from upfuse.pytorch.partition import Partition, Region, partition
-from upfuse.pytorch.runner import Runner
+from upfuse.pytorch.runner import Runner, run_region
 
 PIPELINE_OPTIONS = ("backend", "schedule", "rewrites", "tune")
 
@@ -94,6 +94,25 @@ def replace_regions(module: GraphModule, settings: Settings, pipeline_options: d
     return runners
 
 
+def is_glue(node: Node) -> bool:
+    """Whether a compiler has nothing to gain on the node."""
+    if node.op in ("placeholder", "output") or isinstance(example(node), NUMBERS | torch.Size):
+        return True
+    return torch.ops.upfuse.region.default in (node.target, *(source.target for source in node.all_input_nodes))
+
+
+def compile_rest(module: GraphModule, example_inputs: list[Any], rest: str, mode: str | None) -> Callable[..., Any]:
+    if rest == "inductor" and all(map(is_glue, module.graph.nodes)):
+        # Inductor would take seconds to start, and the dispatcher would convert each weight at each call.
+        for node in module.graph.find_nodes(op="call_function", target=torch.ops.upfuse.region.default):
+            node.target = run_region
+        module.recompile()
+        return module.forward
+    # A mode is Inductor's, and so for the rest of the graph. PyTorch allows no options beside it.
+    patches = {"config_patches": torch._inductor.list_mode_options(mode)} if mode else {}
+    return torch._dynamo.lookup_backend(rest)(module, example_inputs, **patches)
+
+
 def compile_graph(
     module: GraphModule, example_inputs: list[Any], options: Mapping[str, Any] | None = None, mode: str | None = None
 ) -> Callable[..., Any]:
@@ -101,9 +120,7 @@ def compile_graph(
         raise Error(f"the upfuse backend has no mode '{mode}'; it has {', '.join(torch._inductor.list_mode_options())}")
     settings, pipeline_options = read_options(options or {})
     runners = replace_regions(module, settings, pipeline_options)
-    # A mode is Inductor's, and so for the rest of the graph. PyTorch allows no options beside it.
-    patches = {"config_patches": torch._inductor.list_mode_options(mode)} if mode else {}
-    compiled = torch._dynamo.lookup_backend(settings.rest)(module, example_inputs, **patches)
+    compiled = compile_rest(module, example_inputs, settings.rest, mode)
 
     def run(*arguments: Any, _owned: list[Runner] = runners) -> Any:
         return compiled(*arguments)

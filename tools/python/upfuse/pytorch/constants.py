@@ -36,10 +36,11 @@ class WeightRecipe:
         self._module = GraphModule({}, graph)
         self._shapes = {name: weight.shape for name, weight in weights.items()}
 
-    def __call__(self, tensors: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
+    def __call__(self, tensors: Sequence[torch.Tensor], device: torch.device | None = None) -> dict[str, torch.Tensor]:
+        """`device` is for the weights that are just a number."""
         with torch.no_grad():
             values = zip(self._shapes.items(), AutocastInterpreter(self._module).run(*tensors), strict=True)
         return {
-            name: torch.full(shape, value) if isinstance(value, float) else value.detach().reshape(shape)
+            name: torch.full(shape, value, device=device) if isinstance(value, float) else value.detach().reshape(shape)
             for (name, shape), value in values
         }

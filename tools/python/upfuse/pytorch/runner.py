@@ -16,7 +16,7 @@ from upfuse.pytorch.constants import WeightRecipe
 from upfuse.pytorch.graphs import example
 from upfuse.pytorch.layouts import fit
 from upfuse.pytorch.partition import Region
-from upfuse.pytorch.weights import Snapshot
+from upfuse.pytorch.weights import Binding
 
 Tensors = Sequence[torch.Tensor]
 
@@ -35,7 +35,7 @@ class Runner:
         self._compares_weights = compares_weights
         self._options = {"device": self._examples[0].device, **pipeline_options}
         # Dynamo runs one graph for all modules of a class, so each set of weights has a pipeline, found by address.
-        self._bound: dict[tuple[int, ...], tuple[Pipeline, Snapshot]] = {}
+        self._bound: dict[tuple[int, ...], Binding] = {}
         self._lock = threading.Lock()
         # Inductor's cache outlives the process, and knows the op's results only by this key.
         self.key = f"{hashlib.sha256(region.written.yaml.encode()).hexdigest()[:16]}-{next(serial_numbers)}"
@@ -45,9 +45,12 @@ class Runner:
         inputs = [fit(tensor, dtype, self._layout) for tensor, dtype in zip(inputs, self._input_dtypes, strict=True)]
         addresses = tuple(tensor.data_ptr() for tensor in weights)
         with self._lock, torch.no_grad():
-            outputs = self._run_if_current(addresses, inputs, weights)
-            if outputs is None:
-                outputs = self._bind(addresses, weights)(*inputs)
+            # It is put back only if it works.
+            binding = self._bound.pop(addresses, None)
+            if binding is None or not binding.refresh(weights, inputs[0]):
+                binding = Binding(self._spare_pipeline(binding), self.recipe, weights, self._compares_weights)
+            self._bound[addresses] = binding
+            outputs = binding.pipeline(*inputs)
         return list(outputs) if isinstance(outputs, tuple) else [outputs]
 
     def fake_outputs(self, like: torch.Tensor) -> list[torch.Tensor]:
@@ -56,31 +59,19 @@ class Runner:
             for output in self._examples
         ]
 
-    def _run_if_current(self, addresses: tuple[int, ...], inputs: Tensors, weights: Tensors) -> Any:
-        if addresses not in self._bound:
-            return None
-        pipeline, snapshot = self._bound[addresses]
-        if not snapshot.has_versions_of(weights):
-            return None
-        if not self._compares_weights or (inputs[0].is_cuda and torch.cuda.is_current_stream_capturing()):
-            return pipeline(*inputs)
-        differs = snapshot.start_comparison(weights)
-        outputs = pipeline(*inputs)
-        return None if differs() else outputs
+    def _spare_pipeline(self, stale: Binding | None) -> Pipeline:
+        orphans = [self._bound.pop(key) for key, binding in list(self._bound.items()) if binding.is_orphaned()]
+        spare = stale or next(iter(orphans), None)
+        return spare.pipeline if spare else Pipeline(self._spec, **self._options)
 
-    def _bind(self, addresses: tuple[int, ...], weights: Tensors) -> Pipeline:
-        unused = [key for key, (_, snapshot) in self._bound.items() if key == addresses or snapshot.is_orphaned()]
-        spare = {key: self._bound.pop(key)[0] for key in unused}
-        pipeline = spare.get(addresses) or next(iter(spare.values()), None) or Pipeline(self._spec, **self._options)
-        snapshot = Snapshot(weights, self._compares_weights)
-        pipeline.bind(self.recipe(weights))
-        self._bound[addresses] = pipeline, snapshot
-        return pipeline
+
+def run_region(key: str, inputs: Tensors, weights: Tensors) -> list[torch.Tensor]:
+    return runners[key](inputs, weights)
 
 
 # A replay would not see changed weights, so Inductor must keep the op out of its CUDA graphs.
 torch.library.define(
     "upfuse::region", "(str key, Tensor[] inputs, Tensor[] weights) -> Tensor[]", tags=torch.Tag.cudagraph_unsafe
 )
-torch.library.impl("upfuse::region", "default", lambda key, inputs, weights: runners[key](inputs, weights))
+torch.library.impl("upfuse::region", "default", run_region)
 torch.library.register_fake("upfuse::region", lambda key, inputs, weights: runners[key].fake_outputs(inputs[0]))
