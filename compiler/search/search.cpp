@@ -1,14 +1,20 @@
 #include "compiler/search/search.h"
 
+#include <llvm/ADT/StringExtras.h>
+
 #include "compiler/codegen/names.h"
 #include "ir/text.h"
 
 namespace upfuse::compiler {
+namespace {
 
-std::vector<Schedule> find_schedules(const KernelProblem& problem, const Target& target, const SearchOptions& options,
-                                     double range) {
-  const std::string wanted = problem.convolves() ? options.schedule : "";
-  Offers offers(wanted, range);
+struct Found {
+  std::vector<Schedule> schedules;
+  std::string refusals;
+};
+
+Found ask_families(const KernelProblem& problem, const Target& target, const SearchOptions& options, double range) {
+  Offers offers(options.schedule, range);
   std::string refusals;
   for (const Family* family : families()) {
     const Route barring = family->convolutions == Family::ByLibrary ? Route::Fused : Route::Cudnn;
@@ -17,11 +23,60 @@ std::vector<Schedule> find_schedules(const KernelProblem& problem, const Target&
     const std::string refusal = family->offer(problem, target, offers);
     if (!refusal.empty()) refusals += str("\n  ", family->name, ": ", refusal);
   }
-  std::vector<Schedule> schedules = std::move(offers).kept();
-  if (!schedules.empty()) return schedules;
-  ensure(!wanted.empty(), "no family serves this problem:", refusals, "\n", describe(problem));
+  return {std::move(offers).kept(), refusals};
+}
+
+/// Words that another version's plan printed need not go together today. Of a whole schedule any setting may therefore
+/// be left out. So may fma's `blocks`, which only follows from an estimate of its registers.
+std::vector<Schedule> nearest_schedules(const KernelProblem& problem, const Target& target,
+                                        const SearchOptions& options, double range) {
+  const std::string lower = llvm::StringRef(options.schedule).lower();
+  llvm::SmallVector<llvm::StringRef> words;
+  llvm::SplitString(lower, words);
+  const auto is_given = [&](const char* key) { return lower.find(str(key, "=")) != std::string::npos; };
+  const bool is_whole =
+      llvm::all_of(std::array{"cells", "channels", "pass", "origin", "slices", "span", "blocks", "staged"}, is_given);
+  const auto is_blocks = [](llvm::StringRef word) { return word.split('=').first == "blocks"; };
+  const auto loose = std::stable_partition(words.begin(), words.end(), [&](llvm::StringRef word) {
+    return is_whole ? !word.contains('=') : !is_blocks(word) || lower.find("fma") == std::string::npos;
+  });
+  if (loose == words.end()) return {};
+  std::stable_partition(loose, words.end(), std::not_fn(is_blocks));
+
+  std::string kept = llvm::join(words.begin(), loose, " ");
+  std::vector<std::string> left_out;
+  for (const llvm::StringRef word : llvm::make_range(loose, words.end())) {
+    const std::string more = str(kept, " ", word);
+    if (ask_families(problem, target, {options.route, more}, 1).schedules.empty())
+      left_out.push_back(word.str());
+    else
+      kept = more;
+  }
+  const std::string note = str("note: no schedule also has ", quote(join(left_out, " ")), ", so this is the nearest");
+  std::vector<Schedule> schedules = ask_families(problem, target, {options.route, kept}, range).schedules;
+  for (Schedule& schedule : schedules) {
+    schedule.code = [note, plain = std::move(schedule.code), words = schedule.words](const Solve& solve) {
+      KernelCode code = plain(solve);
+      for (Step& step : code.steps) {
+        if (step.schedule == words) step.notes.push_back(note);
+      }
+      return code;
+    };
+  }
+  return schedules;
+}
+
+}  // namespace
+
+std::vector<Schedule> find_schedules(const KernelProblem& problem, const Target& target, const SearchOptions& options,
+                                     double range) {
+  const SearchOptions asked{options.route, problem.convolves() ? options.schedule : ""};
+  auto [schedules, refusals] = ask_families(problem, target, asked, range);
+  if (schedules.empty()) schedules = nearest_schedules(problem, target, asked, range);
+  if (!schedules.empty()) return std::move(schedules);
+  ensure(!asked.schedule.empty(), "no family serves this problem:", refusals, "\n", describe(problem));
   refusals += "\n  without these words it takes: " + find_schedules(problem, target, {options.route, ""})[0].words;
-  throw NoSchedule(str("no schedule with ", quote(wanted), " can run ",
+  throw NoSchedule(str("no schedule with ", quote(asked.schedule), " can run ",
                        list_ops(problem.graph, {problem.group.anchor}).text, " on ", target.name(), refusals));
 }
 
