@@ -31,6 +31,8 @@ constexpr std::array<TermInfo, kTerms> kInfos{{
     {"own_loads", Worker},
     {"own_stores", Worker},
     {"late_batches", Worker},
+    {"shared_late_batches", Worker},
+    {"lone_weight_trips", Worker},
     {"spilled_instructions", Worker},
     {"batches", Feeder},
     {"loader_instructions", Feeder},
@@ -77,12 +79,12 @@ Times times_of(const Work& work, const Target& target) {
 
 const TermInfo& info_of(Term term) { return kInfos.at(static_cast<size_t>(term)); }
 
-// The 4-norm is like the largest, but near-equal times get in each other's way.
+// The slowest resource counts most, but the others get in its way.
 double Work::seconds(const Target& target) const {
   const Times times = times_of(*this, target);
   double sum = 0;
-  for (size_t i = 0; i + 1 < times.size(); ++i) sum += times[i] * times[i] * times[i] * times[i];
-  return std::sqrt(std::sqrt(sum)) + times.back();
+  for (size_t i = 0; i + 1 < times.size(); ++i) sum += times[i] * times[i];
+  return std::sqrt(sum) + times.back();
 }
 
 std::string Work::text(const Target& target) const {

@@ -32,6 +32,8 @@ enum class Term {
   OwnLoads,             ///< batches of loads that it waits for
   OwnStores,            ///< bytes that it stores to DRAM itself
   LateBatches,          ///< batches of a patch that has no room to be loaded ahead
+  SharedLateBatches,    ///< those of a patch that two workers wait for
+  LoneWeightTrips,      ///< refills of the ring of weights, with no other worker to hide them
   SpilledInstructions,  ///< instructions times the registers that it lacks
   Batches,              ///< batches of loads, one after another
   LoaderInstructions,   ///< instructions of a loader warp

@@ -4,8 +4,9 @@
     python tools/fit/fit.py build               fits to the timings that are there
 
 layers.jsonl holds random layers from tools/bench/layers.py, of which every fifth is set aside, and then the specs of
-specs/, which all are. The rates go to compiler/kernels/rates.inc. A second --measure after a rebuild adds the schedules
-that the new rates favour, which is where a fit can be wrong unseen.
+specs/. The rates go to compiler/kernels/rates.inc, and are fitted to all cards of the architecture that have timings
+here. A second --measure after a rebuild adds the schedules that the new rates favour, which is where a fit can be wrong
+unseen.
 """
 
 from __future__ import annotations
@@ -43,7 +44,7 @@ class Samples:
         """As Work::seconds, and the timer's own share."""
         busy = (self.counts * rates)[:, :-1] @ torch.nn.functional.one_hot(self.resources[:-1]).double()
         worker = busy[:, self.resources[self.terms.index("own_multiplies")]]
-        return busy[:, :-1].norm(4, dim=1) + busy[:, -1] + self.counts[:, -1] * rates[-1] * worker + TIMER_MICROSECONDS
+        return busy[:, :-1].norm(2, dim=1) + busy[:, -1] + self.counts[:, -1] * rates[-1] * worker + TIMER_MICROSECONDS
 
     def over_kernels(self, values: torch.Tensor, how: str) -> torch.Tensor:
         """For each row, the sum, mean or least over its kernel's rows."""
@@ -51,24 +52,34 @@ class Samples:
         return start.scatter_reduce(0, self.kernels, values, how, include_self=False)[self.kernels]
 
 
-def read_samples(program: Path, timings: Path) -> Samples:
-    card, *lines = timings.read_text().splitlines()
-    *_, cycles, bytes_ = card.split("\t")
-    times = {tuple(fields[:3]): float(fields[3]) for fields in (line.split("\t") for line in lines) if len(fields) == 4}
-    settings = [f"--timed={timings}", "--range=4"]
-    table = subprocess.run([program, "count", LAYERS, *settings], check=True, stdout=subprocess.PIPE, text=True).stdout
-    heading, *rows = (line.split("\t") for line in table.splitlines())
-    rows.sort()
-    terms, resources, units = zip(*(column.split(":") for column in heading[3:]), strict=True)
-    scales = [1e6 / float(bytes_ if unit == "bytes" else cycles) for unit in units[:-1]]
-    numbers = {kernel: index for index, kernel in enumerate(sorted({(row[0], row[1]) for row in rows}))}
+def architecture_of(timings: Path) -> int:
+    return int(timings.read_text().split("\t")[1])
+
+
+def read_samples(program: Path, cards: list[Path]) -> Samples:
+    keys, counts, times, kernels = [], [], [], []
+    numbers: dict[tuple[Path, str, str], int] = {}
+    for timings in cards:
+        card, *lines = timings.read_text().splitlines()
+        *_, cycles, bytes_ = card.split("\t")
+        timed = {tuple(fields[:3]): float(fields[3]) for fields in (line.split("\t") for line in lines)}
+        command = [program, "count", LAYERS, f"--timed={timings}", "--range=4"]
+        table = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+        heading, *rows = (line.split("\t") for line in table.splitlines())
+        terms, resources, units = zip(*(column.split(":") for column in heading[3:]), strict=True)
+        scales = [*(1e6 / float(bytes_ if unit == "bytes" else cycles) for unit in units[:-1]), 1]
+        for row in sorted({tuple(row[:3]): row for row in rows}.values()):
+            keys.append(row[:3])
+            counts.append([float(count) * scale for count, scale in zip(row[3:], scales, strict=True)])
+            times.append(timed[tuple(row[:3])])
+            kernels.append(numbers.setdefault((timings, row[0], row[1]), len(numbers)))
     return Samples(
-        [row[:3] for row in rows],
+        keys,
         list(terms),
-        torch.tensor([[float(count) for count in row[3:]] for row in rows]).double() * torch.tensor([*scales, 1]),
+        torch.tensor(counts).double(),
         torch.tensor([int(resource) for resource in resources]),
-        torch.tensor([times[tuple(row[:3])] for row in rows]).double(),
-        torch.tensor([numbers[row[0], row[1]] for row in rows]),
+        torch.tensor(times).double(),
+        torch.tensor(kernels),
     )
 
 
@@ -84,11 +95,12 @@ def write_rates(all_rates: dict[int, list[float]]) -> None:
     )
 
 
-def fit(samples: Samples, used: torch.Tensor, start: list[float]) -> torch.Tensor:
+def fit(samples: Samples, importance: torch.Tensor, start: list[float]) -> torch.Tensor:
     """Weighs the error of each time, the order within a kernel, and the loss by choosing as the estimates say."""
-    logs = torch.tensor(start).double().log().requires_grad_()
+    first = torch.tensor(start).double().log()
+    logs = first.clone().requires_grad_()
     behind = (samples.times / samples.over_kernels(samples.times, "amin")).log()
-    weights = used / (1 + 2 * behind)
+    weights = importance / (1 + 2 * behind)
     optimiser = torch.optim.Adam([logs], lr=0.05)
     steps = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 1200)
     for _ in range(1200):
@@ -97,16 +109,22 @@ def fit(samples: Samples, used: torch.Tensor, start: list[float]) -> torch.Tenso
         relative = errors - samples.over_kernels(errors * weights, "sum") / (
             samples.over_kernels(weights, "sum") + 1e-9
         )
-        chances = ((samples.over_kernels(estimates.detach(), "amin") - estimates) / 0.03).exp()
-        regret = (used * behind * chances / samples.over_kernels(chances, "sum")).sum() / len(
-            samples.kernels[used].unique()
-        )
+        chances = ((samples.over_kernels(estimates.detach(), "amin") - estimates) / 0.02).exp()
+        chances = importance * chances / samples.over_kernels(chances, "sum")
+        regret = (behind * chances).sum() / chances.sum()
+        # A term that these timings hardly show must not vanish, since it still keeps bad schedules from being tried.
+        fading = 2e-4 * (first - logs).relu().square().sum()
         misses = 0.4 * (errors.square() + 0.003).sqrt() + (relative.square() + 0.001).sqrt()
         optimiser.zero_grad()
-        ((weights * misses).sum() / weights.sum() + regret).backward()
+        ((weights * misses).sum() / weights.sum() + regret + fading).backward()
         optimiser.step()
         steps.step()
     return logs.detach().exp()
+
+
+def importance_of(name: str) -> float:
+    """Real layers count more than random ones, and those that must never get slower count most."""
+    return 6 if name.startswith("specs/core/") else 2 if name.startswith("specs/") else 1
 
 
 def report(title: str, samples: Samples, rows: torch.Tensor, rates: torch.Tensor, names: list[str]) -> None:
@@ -139,18 +157,22 @@ def main() -> None:
     program = options.build / "bin/upfuse_schedules"
     if options.measure:
         measure(program, options.timings)
-    samples = read_samples(program, options.timings)
+    architecture = architecture_of(options.timings)
+    cards = sorted({options.timings.resolve(), *HERE.resolve().glob("*.tsv")})
+    samples = read_samples(program, [card for card in cards if architecture_of(card) == architecture])
     names = [json.loads(line)["name"] for line in LAYERS.read_text().splitlines()]
     lines = torch.tensor([int(key[0]) for key in samples.keys])
     is_spec = torch.tensor([name.startswith("specs/") for name in names])[lines]
-    used = ~is_spec & (lines % 5 != 4)
+    used = is_spec | (lines % 5 != 4)
+    importance = used * torch.tensor([importance_of(name) for name in names])[lines]
 
-    all_rates, architecture = read_rates(), int(options.timings.read_text().split("\t")[1])
-    rates = fit(samples, used, all_rates.get(architecture, next(iter(all_rates.values()))))
+    all_rates = read_rates()
+    rates = fit(samples, importance, all_rates.get(architecture, next(iter(all_rates.values()))))
     write_rates(all_rates | {architecture: rates.tolist()})
     print(", ".join(f"{term} {rate:.3g}" for term, rate in zip(samples.terms, rates.tolist(), strict=True)))
-    for title, rows in (("fitted", used), ("set aside", ~used & ~is_spec), ("specs", is_spec)):
-        report(title, samples, rows, rates, names)
+    for title, rows in (("fitted layers", used & ~is_spec), ("fitted specs", is_spec), ("set aside", ~used)):
+        if rows.any():
+            report(title, samples, rows, rates, names)
 
 
 if __name__ == "__main__":

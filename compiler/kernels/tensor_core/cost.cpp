@@ -55,7 +55,7 @@ void count_patches(TileCost& cost, const TileProblem& p, const TensorCoreSchedul
                               std::max(1.0, feeding.crowding) / real(s.teams());
   cost[Batches] += patches * real(feeding.batches) / real(s.teams());
   const double ahead = real(feeding.patch_slots) / real(feeding.chunks) - (feeding.keeps_patch ? 0.75 : 0);
-  cost[LateBatches] += patches * real(feeding.batches) * std::max(0.0, 1 - ahead);
+  cost[s.takes_turns ? SharedLateBatches : LateBatches] += patches * real(feeding.batches) * std::max(0.0, 1 - ahead);
 }
 
 void count_weights(TileCost& cost, const TensorCoreSchedule& s, double steps) {
@@ -94,7 +94,9 @@ Work count_work(TileCost cost, const TileProblem& p, const TensorCoreSchedule& s
   count_patches(cost, p, s, target);
   count_weights(cost, s, steps);
   // Workers that stream the same weights stay in step.
-  return cost.work(feeding.weights == Feeding::Resident || s.takes_turns ? s.workers : 1);
+  const int64_t independent = feeding.weights == Feeding::Resident || s.takes_turns ? s.workers : 1;
+  if (independent * s.blocks_per_sm == 1) cost[LoneWeightTrips] = cost[WeightTrips];
+  return cost.work(independent);
 }
 
 }  // namespace upfuse::compiler
