@@ -10,10 +10,21 @@ from upfuse.pytorch.autocast import autocast_at, entered
 from upfuse.pytorch.writer import Weight
 
 
-class AutocastInterpreter(Interpreter):
+class WeightInterpreter(Interpreter):
+    """What follows from no input is kept in `fixed`: it may come from the host, which a CUDA graph cannot capture."""
+
+    def __init__(self, module: GraphModule, fixed: dict[Node, Any]) -> None:
+        super().__init__(module)
+        self._fixed = fixed
+
     def run_node(self, node: Node) -> Any:
+        if node in self._fixed:
+            return self._fixed[node]
         with entered(node.meta.get("autocast", {})):
-            return super().run_node(node)
+            value = super().run_node(node)
+        if node.op != "placeholder" and all(operand in self._fixed for operand in node.all_input_nodes):
+            self._fixed[node] = value
+        return value
 
 
 class WeightRecipe:
@@ -34,13 +45,14 @@ class WeightRecipe:
 
         graph.output([copy(source) if isinstance(source, Node) else source for source, _ in weights.values()])
         self._module = GraphModule({}, graph)
+        self._fixed: dict[Node, Any] = {}
         self._shapes = {name: weight.shape for name, weight in weights.items()}
 
     def __call__(self, tensors: Sequence[torch.Tensor], device: torch.device | None = None) -> dict[str, torch.Tensor]:
         """`device` is for the weights that are just a number."""
         with torch.no_grad():
-            values = zip(self._shapes.items(), AutocastInterpreter(self._module).run(*tensors), strict=True)
+            results = WeightInterpreter(self._module, self._fixed).run(*tensors)
         return {
             name: torch.full(shape, value, device=device) if isinstance(value, float) else value.detach().reshape(shape)
-            for (name, shape), value in values
+            for (name, shape), value in zip(self._shapes.items(), results, strict=True)
         }
