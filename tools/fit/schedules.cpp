@@ -11,6 +11,7 @@
 #include <deque>
 #include <future>
 #include <mutex>
+#include <numeric>
 #include <random>
 #include <set>
 
@@ -32,7 +33,7 @@ cl::opt<std::string> specs(cl::Positional, cl::Required, cl::desc("SPECS"));
 cl::opt<std::string> timed("timed", cl::desc("Earlier output of time: count only those, or time only others"));
 cl::opt<std::string> wanted("schedule", cl::desc("Words that each schedule must have"));
 cl::opt<unsigned> first_line("from", cl::desc("The first line to take"));
-cl::opt<unsigned> samples("samples", cl::init(4), cl::desc("Random schedules of each engine, beside its likeliest"));
+cl::opt<unsigned> samples("samples", cl::init(4), cl::desc("Schedules of each engine, beside its likeliest"));
 cl::opt<double> range("range", cl::init(1.5), cl::desc("How much slower than that they may be estimated"));
 cl::opt<double> reach("reach", cl::init(2), cl::desc("How much slower than the best engine another may be estimated"));
 
@@ -84,17 +85,42 @@ std::vector<std::string> engines_for(const Layer& layer, const Target& target) {
   return {"tma", target.has_wgmma() ? "wgmma" : "mma", "fma", "cudnn"};
 }
 
+/// The schedules that would win most often if the rates were somewhat wrong, which is how a fit errs.
+std::vector<size_t> likely_winners(llvm::ArrayRef<Schedule> schedules, size_t most, std::mt19937& random,
+                                   const Target& target) {
+  constexpr int kTrials = 300;
+  std::vector<int> wins(schedules.size());
+  for (int trial = 0; trial < kTrials; ++trial) {
+    std::lognormal_distribution<double> error(0, 0.2 + 0.3 * (trial % 4));
+    std::array<double, kTerms> errors{};
+    for (double& factor : errors) factor = error(random);
+    std::vector<double> seconds;
+    for (const Schedule& schedule : schedules) {
+      Work work = schedule.work;
+      for (size_t term = 0; term < kTerms; ++term) work.counts[term] *= errors[term];
+      seconds.push_back(work.seconds(target));
+    }
+    ++wins[std::min_element(seconds.begin(), seconds.end()) - seconds.begin()];
+  }
+  std::vector<size_t> order(schedules.size());
+  std::iota(order.begin(), order.end(), 0);
+  llvm::stable_sort(order, [&](size_t a, size_t b) { return wins[a] > wins[b]; });
+  order.resize(std::min(order.size(), most));
+  return order;
+}
+
 void draw_schedules(Layer& layer, const std::set<std::string>& known, const Target& target) {
   std::mt19937 random(layer.line + known.size());
   const double least = find_schedules(layer.problem, target, {})[0].seconds;
   for (const std::string& engine : engines_for(layer, target)) {
     std::vector<Schedule> schedules = schedules_of(layer, engine, range, target);
     if (schedules.empty() || schedules[0].seconds > reach * least) continue;
-    // Half are drawn from the likeliest few, among which the model must choose well.
-    const auto few = static_cast<double>(std::min<size_t>(schedules.size(), 40));
+    constexpr size_t kMostRivals = 4000;
+    const size_t count = engine == "tma" ? samples / 2 : samples;
     std::set<size_t> drawn{0};
-    for (size_t i = 0; i < (engine == "tma" ? samples / 2 : samples); ++i)
-      drawn.insert(random() % (i % 2 == 0 ? schedules.size() : static_cast<size_t>(few)));
+    const auto rivals = llvm::ArrayRef<Schedule>(schedules).take_front(kMostRivals);
+    for (const size_t index : likely_winners(rivals, count - count / 4, random, target)) drawn.insert(index);
+    for (size_t i = 0; i < count / 4; ++i) drawn.insert(random() % schedules.size());
     for (const size_t index : drawn) {
       if (!known.contains(layer.key(schedules[index]))) layer.schedules.push_back(schedules[index]);
     }
