@@ -63,7 +63,7 @@ def read_samples(program: Path, cards: list[Path]) -> Samples:
         card, *lines = timings.read_text().splitlines()
         *_, cycles, bytes_ = card.split("\t")
         timed = {tuple(fields[:3]): float(fields[3]) for fields in (line.split("\t") for line in lines)}
-        command = [program, "count", LAYERS, f"--timed={timings}", "--range=4"]
+        command = [str(program), "count", str(LAYERS), f"--timed={timings}", "--range=4"]
         table = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
         heading, *rows = (line.split("\t") for line in table.splitlines())
         terms, resources, units = zip(*(column.split(":") for column in heading[3:]), strict=True)
