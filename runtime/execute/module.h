@@ -16,7 +16,7 @@ class Module {
   [[nodiscard]] CUgraphNodeParams node(int64_t blocks, void** parameter) const;
 
  private:
-  std::unique_ptr<CUmod_st, CUresult (*)(CUmodule)> module_;
+  Owned<CUmodule> module_;
   CUfunction function_ = nullptr;
   unsigned threads_, shared_bytes_;
 };

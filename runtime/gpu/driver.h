@@ -12,6 +12,9 @@
 
 namespace upfuse::runtime {
 
+template <class Handle>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, CUresult (*)(Handle)>;
+
 struct Driver {
   SharedLibrary library{"the NVIDIA driver", "UPFUSE_DRIVER_LIBRARY", "libcuda.so.1", "", "install or update it"};
   UPFUSE_IMPORT(cuInit);
@@ -150,7 +153,7 @@ class Event {
   [[nodiscard]] CUevent get() const { return event_.get(); }
 
  private:
-  std::unique_ptr<CUevent_st, CUresult (*)(CUevent)> event_;
+  Owned<CUevent> event_;
 };
 
 /// What the driver knows of the device memory around an address.

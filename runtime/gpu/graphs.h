@@ -21,9 +21,6 @@ bool has_graph_builder();
 /// Throws an Error if the driver is too old.
 const GraphBuilder& graph_builder();
 
-template <class Handle>
-using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, CUresult (*)(Handle)>;
-
 // These need a current context, and so does destroying what they return.
 
 Owned<CUstream> new_stream(CUstream_flags flags);
