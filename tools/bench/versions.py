@@ -16,34 +16,13 @@ from pathlib import Path
 import spec_files
 import torch
 from expected import Expected
+from peers import DEVICE, medians_in_turns
 from table import as_markdown, ms_text
 from torch_spec import Pipeline
 
 import upfuse
 
 REPEATS = 21
-
-
-def captured(call: Callable[[], object]) -> torch.cuda.CUDAGraph:
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        call()
-    return graph
-
-
-def medians_in_turns(graphs: list[torch.cuda.CUDAGraph]) -> list[float]:
-    """The order alternates, so that a card which slows as it heats favours no version."""
-    flush = torch.empty(256 << 20, dtype=torch.uint8, device="cuda")
-    events = [[[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(REPEATS)] for _ in graphs]
-    for repeat in range(REPEATS):
-        for graph, own in list(zip(graphs, events, strict=True))[:: 1 if repeat % 2 else -1]:
-            start, end = own[repeat]
-            flush.zero_()
-            start.record()
-            graph.replay()
-            end.record()
-    torch.cuda.synchronize()
-    return [statistics.median(start.elapsed_time(end) for start, end in own) for own in events]
 
 
 def verified_calls(path: Path, folders: list[Path], device: str) -> list[Callable[[], object]]:
@@ -76,8 +55,7 @@ def main() -> None:
     torch.set_grad_enabled(False)
     lines, ratios = [["pipeline", *map(str, options.bundles)]], []
     for path in options.specs:
-        calls = verified_calls(path, options.bundles, "cuda")
-        times = medians_in_turns([captured(call) for call in calls])
+        times = medians_in_turns(verified_calls(path, options.bundles, DEVICE), REPEATS)
         ratios.append([ms / times[0] for ms in times])
         lines.append([path.stem, *(f"{ms_text(ms)} ({ms / times[0]:.3f})" for ms in times)])
         print(*lines[-1], file=sys.stderr, flush=True)
