@@ -1,18 +1,15 @@
-// The part of fit.py that needs the compiler. Each line of its input is a spec, and each line of its output has a
-// schedule of one of that spec's kernels, as tab-separated fields.
+// The part of fit.py that needs the compiler. Each line of SPECS is a spec. LIST starts with a card, and then names
+// schedules by three tab-separated fields: the spec's line, the kernel and the words. The output has the same form.
 //
-//   upfuse_schedules time SPECS      draws schedules and times them:     line, kernel, schedule, microseconds
-//   upfuse_schedules count SPECS     counts the work of those in --timed: line, kernel, schedule, terms
-//   upfuse_schedules compile SPECS   fills the cache for `time`, without the card that --timed names
+//   upfuse_schedules card                 describes this machine's card
+//   upfuse_schedules count SPECS LIST     adds the work of each schedule, term by term
+//   upfuse_schedules time SPECS LIST      adds its microseconds, and leaves out those that spill
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/CommandLine.h>
 
 #include <deque>
 #include <future>
-#include <mutex>
-#include <numeric>
-#include <random>
 #include <set>
 
 #include "compiler/passes/passes.h"
@@ -28,14 +25,16 @@ namespace cl = llvm::cl;
 using namespace upfuse;
 using namespace upfuse::compiler;
 
-cl::opt<std::string> command(cl::Positional, cl::Required, cl::desc("time|count|compile"));
-cl::opt<std::string> specs(cl::Positional, cl::Required, cl::desc("SPECS"));
-cl::opt<std::string> timed("timed", cl::desc("Earlier output of time: count only those, or time only others"));
-cl::opt<std::string> wanted("schedule", cl::desc("Words that each schedule must have"));
-cl::opt<unsigned> first_line("from", cl::desc("The first line to take"));
-cl::opt<unsigned> samples("samples", cl::init(4), cl::desc("Schedules of each engine, beside its likeliest"));
-cl::opt<double> range("range", cl::init(1.5), cl::desc("How much slower than that they may be estimated"));
-cl::opt<double> reach("reach", cl::init(2), cl::desc("How much slower than the best engine another may be estimated"));
+cl::opt<std::string> command(cl::Positional, cl::Required, cl::desc("card|count|time"));
+cl::opt<std::string> specs(cl::Positional, cl::desc("SPECS"));
+cl::opt<std::string> list(cl::Positional, cl::desc("LIST"));
+cl::opt<unsigned> rivals("rivals", cl::desc("Also count this many of each engine's likeliest schedules"));
+cl::opt<unsigned> first_line("from", cl::desc("The first line whose rivals are counted"));
+
+/// How much slower than its engine's likeliest a listed schedule may be estimated, and any other than the kernel's.
+constexpr double kListedRange = 4, kRivalRange = 2;
+
+using Keys = std::set<std::string>;
 
 struct Layer {
   size_t line;
@@ -45,11 +44,10 @@ struct Layer {
   std::vector<Schedule> schedules = {};
   std::vector<runtime::CompiledPlan> compiled = {};
 
-  [[nodiscard]] std::string key(const Schedule& schedule) const { return str(line, "\t", kind, "\t", schedule.words); }
+  [[nodiscard]] std::string key(const std::string& words) const { return str(line, "\t", kind, "\t", words); }
 };
 
 std::vector<std::string> lines_of(const std::string& path) {
-  if (path.empty()) return {};
   const auto file = read_file(path);
   const auto lines = llvm::split(file->getBuffer().rtrim(), '\n');
   return {lines.begin(), lines.end()};
@@ -65,7 +63,7 @@ void add_layers(std::deque<Layer>& all, size_t line, const std::string& yaml, co
   }
   if (count != 1) return;
   const KernelProblem& problem = all.back().problem;
-  if (line % 4 != 1 || !wanted.empty() || problem.anchor().as<ir::Convolution>()->reshaped) return;
+  if (line % 4 != 1 || problem.anchor().as<ir::Convolution>()->reshaped) return;
   find_schedules(problem, target, {Route::Auto, "cudnn layout=channels_last"})[0].code([&](const KernelProblem& pass) {
     if (all.back().kind == "conv" && (pass.changes_layout() || pass.group.kind == Group::Tile))
       all.push_back({line, "pass", pass});
@@ -73,58 +71,29 @@ void add_layers(std::deque<Layer>& all, size_t line, const std::string& yaml, co
   });
 }
 
-std::vector<Schedule> schedules_of(const Layer& layer, const std::string& engine, double within,
-                                   const Target& target) try {
-  return find_schedules(layer.problem, target, {Route::Auto, str(engine, " ", wanted)}, within);
-} catch (const NoSchedule&) {
-  return {};
-}
-
 std::vector<std::string> engines_for(const Layer& layer, const Target& target) {
   if (layer.kind == "pass") return {""};
   return {"tma", target.has_wgmma() ? "wgmma" : "mma", "fma", "cudnn"};
 }
 
-/// The schedules that would win most often if the rates were somewhat wrong, which is how a fit errs.
-std::vector<size_t> likely_winners(llvm::ArrayRef<Schedule> schedules, size_t most, std::mt19937& random,
-                                   const Target& target) {
-  constexpr int kTrials = 300;
-  std::vector<int> wins(schedules.size());
-  for (int trial = 0; trial < kTrials; ++trial) {
-    std::lognormal_distribution<double> error(0, 0.2 + 0.3 * (trial % 4));
-    std::array<double, kTerms> errors{};
-    for (double& factor : errors) factor = error(random);
-    std::vector<double> seconds;
-    for (const Schedule& schedule : schedules) {
-      Work work = schedule.work;
-      for (size_t term = 0; term < kTerms; ++term) work.counts[term] *= errors[term];
-      seconds.push_back(work.seconds(target));
-    }
-    ++wins[std::min_element(seconds.begin(), seconds.end()) - seconds.begin()];
-  }
-  std::vector<size_t> order(schedules.size());
-  std::iota(order.begin(), order.end(), 0);
-  llvm::stable_sort(order, [&](size_t a, size_t b) { return wins[a] > wins[b]; });
-  order.resize(std::min(order.size(), most));
-  return order;
+bool has_prefix(const Keys& keys, const std::string& prefix) {
+  const auto next = keys.lower_bound(prefix);
+  return next != keys.end() && next->starts_with(prefix);
 }
 
-void draw_schedules(Layer& layer, const std::set<std::string>& known, const Target& target) {
-  std::mt19937 random(layer.line + known.size());
-  const double least = find_schedules(layer.problem, target, {})[0].seconds;
-  for (const std::string& engine : engines_for(layer, target)) {
-    std::vector<Schedule> schedules = schedules_of(layer, engine, range, target);
-    if (schedules.empty() || schedules[0].seconds > reach * least) continue;
-    constexpr size_t kMostRivals = 4000;
-    const size_t count = engine == "tma" ? samples / 2 : samples;
-    std::set<size_t> drawn{0};
-    const auto rivals = llvm::ArrayRef<Schedule>(schedules).take_front(kMostRivals);
-    for (const size_t index : likely_winners(rivals, count - count / 4, random, target)) drawn.insert(index);
-    for (size_t i = 0; i < count / 4; ++i) drawn.insert(random() % schedules.size());
-    for (const size_t index : drawn) {
-      if (!known.contains(layer.key(schedules[index]))) layer.schedules.push_back(schedules[index]);
+void find_listed_and_rivals(Layer& layer, const Keys& listed, const Target& target) {
+  const bool wants_rivals = rivals > 0 && layer.line >= first_line;
+  const double slowest = wants_rivals ? kRivalRange * find_schedules(layer.problem, target, {})[0].seconds : 0;
+  for (const std::string& engine : engines_for(layer, target)) try {
+      if (!wants_rivals && !has_prefix(listed, layer.key(engine))) continue;
+      size_t rank = 0;
+      for (Schedule& schedule : find_schedules(layer.problem, target, {Route::Auto, engine}, kListedRange)) {
+        if ((rank++ < rivals && schedule.seconds < slowest) || listed.contains(layer.key(schedule.words)))
+          layer.schedules.push_back(std::move(schedule));
+      }
+    } catch (const NoSchedule&) {
+      continue;
     }
-  }
 }
 
 runtime::CompiledPlan compile(const Layer& layer, const Schedule& schedule, const Target& target) {
@@ -144,21 +113,20 @@ void time(const runtime::Context& context, const Layer& layer) {
   for (size_t i = 0; i < layer.schedules.size(); ++i) {
     if (runtime::spilled_bytes(*layer.compiled[i].plan, context.target()) > 0) continue;
     try {
-      llvm::outs() << str(layer.key(layer.schedules[i]), "\t", fixed_text(ground.median_ms(layer.compiled[i]) * 1e3, 1),
-                          "\n");
+      llvm::outs() << str(layer.key(layer.schedules[i].words), "\t",
+                          fixed_text(ground.median_ms(layer.compiled[i]) * 1e3, 1), "\n");
     } catch (const Error& error) {
-      llvm::errs() << str(layer.key(layer.schedules[i]), ": ", error.what(), "\n");
+      llvm::errs() << str(layer.key(layer.schedules[i].words), ": ", error.what(), "\n");
     }
   }
   llvm::outs().flush();
 }
 
 /// Compiles on all cores, some layers at a time, while the layers before are timed.
-void time_all(const std::optional<runtime::Context>& context, std::deque<Layer>& all,
-              const std::set<std::string>& known, const Target& target) {
-  constexpr size_t kTogether = 16;
+void time_all(std::deque<Layer>& all, const Target& target) {
+  constexpr size_t kTogether = 32;
+  const runtime::Context context(-1);
   runtime::Reporter reporter;
-  reporter.for_each("planning", all.size(), [&](size_t i) { draw_schedules(all[i], known, target); });
   std::future<void> timing = std::async([] {});
   for (size_t first = 0; first < all.size(); first += kTogether) {
     const size_t end = std::min(all.size(), first + kTogether);
@@ -173,34 +141,27 @@ void time_all(const std::optional<runtime::Context>& context, std::deque<Layer>&
     });
     timing.get();
     timing = std::async(std::launch::async, [&, first, end] {
-      for (size_t i = first; i < end && context; ++i) time(*context, all[i]);
+      for (size_t i = first; i < end; ++i) time(context, all[i]);
     });
   }
   timing.get();
 }
 
-void count_all(std::deque<Layer>& all, const std::set<std::string>& known, const Target& target) {
+void count_all(const std::deque<Layer>& all) {
   llvm::outs() << "line\tkind\tschedule";
   for (size_t i = 0; i < kTerms; ++i) {
     const TermInfo& info = info_of(static_cast<Term>(i));
     llvm::outs() << str("\t", info.name, ":", static_cast<int>(info.resource), info.is_in_bytes ? ":bytes" : ":cycles");
   }
-  llvm::outs() << "\n";
-  std::mutex mutex;
-  runtime::Reporter().for_each("planning", all.size(), [&](size_t i) {
-    for (const std::string& engine : engines_for(all[i], target)) {
-      for (const Schedule& schedule : schedules_of(all[i], engine, range, target)) {
-        if (!known.contains(all[i].key(schedule))) continue;
-        std::string line = all[i].key(schedule);
-        for (const double count : schedule.work.counts) line += "\t" + exact_text(static_cast<float>(count));
-        const std::lock_guard lock(mutex);
-        llvm::outs() << line << "\n";
-      }
+  for (const Layer& layer : all) {
+    for (const Schedule& schedule : layer.schedules) {
+      llvm::outs() << "\n" << layer.key(schedule.words);
+      for (const double count : schedule.work.counts) llvm::outs() << "\t" << exact_text(static_cast<float>(count));
     }
-  });
+  }
+  llvm::outs() << "\n";
 }
 
-/// The first line of timings.
 std::string heading_of(const runtime::Context& context) {
   const Target target = context.target();
   return str("# ", context.card(), "\t", target.architecture, "\t", target.multiprocessors, "\t",
@@ -210,7 +171,7 @@ std::string heading_of(const runtime::Context& context) {
 Target target_of(llvm::StringRef heading) {
   llvm::SmallVector<llvm::StringRef> fields;
   heading.split(fields, '\t');
-  if (fields.size() != 5) fail("--timed must name a file that starts with its card");
+  if (fields.size() != 5) fail("LIST must start with its card");
   Target target = Target::named(fields[1].str());
   target.multiprocessors = std::stoi(fields[2].str());
   target.memory_bytes_per_second = std::stod(fields[4].str());
@@ -221,19 +182,22 @@ Target target_of(llvm::StringRef heading) {
 
 int main(int argc, char** argv) try {
   cl::ParseCommandLineOptions(argc, argv);
-  const std::optional<runtime::Context> context =
-      command == "time" ? std::optional(runtime::Context(-1)) : std::nullopt;
-  const std::vector<std::string> earlier = lines_of(timed);
-  const Target target = context ? context->target() : target_of(earlier.empty() ? "" : earlier[0]);
-  std::set<std::string> known;
-  for (const std::string& line : earlier) known.insert(line.substr(0, line.rfind('\t')));
+  if (command == "card") {
+    llvm::outs() << heading_of(runtime::Context(-1)) << "\n";
+    return 0;
+  }
+  const std::vector<std::string> lines = lines_of(list);
+  const Target target = target_of(lines.at(0));
+  const Keys listed(lines.begin() + 1, lines.end());
   std::deque<Layer> all;
   size_t line = 0;
   for (const std::string& yaml : lines_of(specs)) {
-    if (line++ >= first_line) add_layers(all, line - 1, yaml, target);
+    if ((rivals > 0 && line >= first_line) || has_prefix(listed, str(line, "\t"))) add_layers(all, line, yaml, target);
+    ++line;
   }
-  if (context) llvm::outs() << heading_of(*context) << "\n";
-  command == "count" ? count_all(all, known, target) : time_all(context, all, known, target);
+  runtime::Reporter().for_each("planning", all.size(),
+                               [&](size_t i) { find_listed_and_rivals(all[i], listed, target); });
+  command == "count" ? count_all(all) : time_all(all, target);
 } catch (const std::exception& error) {
   llvm::errs() << error.what() << "\n";
   return 1;
