@@ -258,7 +258,7 @@ def test_changed_weights_are_never_stale(change, compare, device, binds):
         assert_agree(fast(x), module(x))
     assert relative_error(before, module(x)) > 1e-2
     is_left_to_the_gpu = device == "cuda" and change not in COUNTED_CHANGES
-    assert len(binds) in ((1, 3) if is_left_to_the_gpu else (3,))
+    assert len(binds) == (1 if is_left_to_the_gpu else 3)
 
 
 def test_weights_that_were_made_in_inference_mode(device):
