@@ -20,7 +20,7 @@ from pathlib import Path
 
 import torch
 from measuring import time_rows, worth_timing
-from table import LAYERS, Card, Table
+from timings import LAYERS, Card, Table
 
 HERE = Path(__file__).parent
 RATES = HERE.parents[1] / "compiler/kernels/rates.inc"

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import torch
-from table import Card, Table, times_by_key
+from timings import Card, Table, times_by_key
 
 TRIALS = 24
 
