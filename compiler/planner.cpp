@@ -59,9 +59,17 @@ Plan make_plan(const ir::Spec& spec, const Target& target, const PlanOptions& op
   };
   const bool by_cudnn =
       options.search.route == Route::Cudnn || llvm::StringRef(options.search.schedule).contains_insensitive("cudnn");
+  const Forecaster forecaster = [&](const KernelProblem& problem) { return forecast(problem, target, options.search); };
+  const bool may_chain =
+      target.has_wgmma() && !by_cudnn && (options.search.schedule.empty() || options.search.asks_for_chains());
   OptimisedGraph optimised = optimise(spec, {options.rewrites, by_cudnn});
-  const auto parts = std::make_shared<const Partition>(
-      partition(spec, std::move(optimised.graph), target, by_cudnn ? Estimator() : estimator));
+  const auto parts = std::make_shared<const Partition>(partition(spec, std::move(optimised.graph), target,
+                                                                 by_cudnn ? Estimator() : estimator,
+                                                                 may_chain ? forecaster : Forecaster()));
+  const auto is_chain = [](const Partition::Part& part) { return part.task.problem.group.kind == Group::Chain; };
+  if (options.search.asks_for_chains() && llvm::none_of(parts->parts, is_chain))
+    throw NoSchedule(str("no schedule with ", quote(options.search.schedule),
+                         " can run two of the convolutions together on ", target.name()));
   Plan plan = assemble(parts, problems.solve(problems_of(*parts)), target);
   plan.rewrites = std::move(optimised.rewrites);
   return plan;

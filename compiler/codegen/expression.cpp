@@ -173,10 +173,6 @@ std::string Expression::apply(const Node& node, const Place& place) {
   for (size_t i = 0; i < formula.size(); ++i) {
     text += formula[i] == '$' ? operands.at(std::string_view("xab").find(formula[++i])) : std::string(1, formula[i]);
   }
-  if (formula.ends_with("sine($x)") && !largest_angle_.empty()) {
-    takes_sines_ = true;
-    text.insert(text.size() - 1, ", " + largest_angle_);
-  }
   return text;
 }
 

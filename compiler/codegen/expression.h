@@ -33,9 +33,6 @@ class Expression {
         rounded_(writer.problem().rounded_early()) {}
 
   void hold(ir::NodeId id, const std::string& text) { held_[id] = text; }
-  /// Sines and cosines get this as their `largest_angle`: see math.cuh.
-  void watch_angles(const std::string& pointer) { largest_angle_ = pointer; }
-  [[nodiscard]] bool takes_sines() const { return takes_sines_; }
   /// Gives the node's value at this place a name, which it then has at every place.
   void name(ir::NodeId id, const Place& place);
   /// An expression for the node's value at `place`.
@@ -71,8 +68,6 @@ class Expression {
   Code& code_;
   std::vector<Span> spans_;
   Held held_;
-  std::string largest_angle_;
-  bool takes_sines_ = false;
   std::map<ir::NodeId, DType> rounded_;
   std::map<std::pair<ir::NodeId, Place>, std::string> known_;
   std::map<ir::NodeId, int> names_used_;

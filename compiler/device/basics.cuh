@@ -48,6 +48,16 @@ struct Words {
   u32 word[(Bytes + 3) / 4];
 };
 
+template <int Count>
+struct Floats {
+  float value[Count];
+};
+
+/// For wgmma, a matrix without swizzling: groups of 8 rows lie 128 bytes apart, and units of 16 bytes `unit_bytes`.
+UPFUSE_INLINE u64 plain_matrix(u32 base, int offset, int unit_bytes) {
+  return u64(128 / 16) << 32 | ((base & 0x3ffff) / 16 + (offset / 16 + (unit_bytes / 16 << 16)));
+}
+
 template <class A, class B>
 UPFUSE_INLINE constexpr auto smaller(A a, B b) {
   return a < b ? a : b;
@@ -73,6 +83,7 @@ struct Int3 {
 
   UPFUSE_INLINE constexpr int volume() const { return d * h * w; }
   UPFUSE_INLINE constexpr Int3 operator+(Int3 b) const { return {d + b.d, h + b.h, w + b.w}; }
+  UPFUSE_INLINE constexpr Int3 operator-(Int3 b) const { return {d - b.d, h - b.h, w - b.w}; }
   UPFUSE_INLINE constexpr Int3 operator*(Int3 b) const { return {d * b.d, h * b.h, w * b.w}; }
   UPFUSE_INLINE constexpr Int3 operator/(Int3 b) const { return {d / b.d, h / b.h, w / b.w}; }
   /// The point of this box that comes `index`th in row-major order, and the reverse.

@@ -63,8 +63,6 @@ UPFUSE_INLINE float gelu_tanh(float x) { return x * sigmoid(x * fmaf(x * x, 0.07
 // Out of line: the library's reduction of huge angles is long, and an epilogue repeats its ops a hundred times.
 __device__ __noinline__ inline float library_sine(float x, bool cosine) { return cosine ? cosf(x) : sinf(x); }
 
-constexpr float kLargestShortAngle = 1e5f;
-
 /// For short angles. Reduces x to [-pi/2, pi/2] by a whole number of half turns, or for the cosine by that number less
 /// a half.
 template <bool Cosine>
@@ -77,13 +75,17 @@ UPFUSE_INLINE float wave(float x) {
   return as_float(as_bits(sine) ^ (as_bits(rounded) << 31));
 }
 
-/// A branch for each element keeps its neighbours' arithmetic from overlapping. A caller that gives `largest_angle` is
-/// spared it, and must ask again without if that outgrows a short angle.
 template <bool Cosine = false>
-UPFUSE_INLINE float sine(float x, float* largest_angle = nullptr) {
-  if (largest_angle != nullptr) *largest_angle = fmaxf(*largest_angle, fabsf(x));
-  return largest_angle == nullptr && fabsf(x) > kLargestShortAngle ? library_sine(x, Cosine) : wave<Cosine>(x);
+UPFUSE_INLINE float sine(float x) {
+  constexpr float kLargestShortAngle = 1e5f;
+  return fabsf(x) > kLargestShortAngle ? library_sine(x, Cosine) : wave<Cosine>(x);
 }
-UPFUSE_INLINE float cosine(float x, float* largest_angle = nullptr) { return sine<true>(x, largest_angle); }
+UPFUSE_INLINE float cosine(float x) { return sine<true>(x); }
+
+/// The sine's error grows with the angle, but no faster than the rounding of x.
+UPFUSE_INLINE float snake(float x, float frequency, float amplitude) {
+  const float wave = fast_sine(x * frequency);
+  return fmaf(wave * wave, amplitude, x);
+}
 
 }  // namespace upfuse

@@ -46,6 +46,17 @@ UPFUSE_INLINE Words<Count * sizeof(T)> pack(const float (&values)[Count]) {
   return data;
 }
 
+/// For tensor cores, which would cut a float's last digits off instead of rounding.
+template <class T, int Count>
+UPFUSE_INLINE Words<Count * sizeof(T)> pack_operands(const float (&values)[Count]) {
+  Words<Count * sizeof(T)> data = pack<T>(values);
+  if constexpr (is_same<T, float>) {
+#pragma unroll
+    for (u32& word : data.word) word = round_to_tf32(as_float(word));
+  }
+  return data;
+}
+
 template <bool Streams, int Bytes>
 UPFUSE_INLINE void store_words(void* address, Words<Bytes> data, bool condition) {
   Streams ? store_streaming(address, data, condition) : store_global(address, data, condition);

@@ -55,6 +55,8 @@ UPFUSE_UNARY(reciprocal_root, "rsqrt.approx.f32")
 // One instruction each, as exact as those above, but subnormal numbers count as 0.
 UPFUSE_UNARY(fast_exp2, "ex2.approx.ftz.f32")
 UPFUSE_UNARY(fast_reciprocal, "rcp.approx.ftz.f32")
+// Off by about 5e-7, and by the rounding of the angle to a number of turns.
+UPFUSE_UNARY(fast_sine, "sin.approx.ftz.f32")
 #undef UPFUSE_UNARY
 #undef UPFUSE_BINARY
 
@@ -128,19 +130,27 @@ UPFUSE_INLINE Words<Bytes> load_global(const void* address, bool condition) {
   return data;
 }
 
-template <int Bytes>
-UPFUSE_INLINE Words<Bytes> load_shared(u32 address) {
-  Words<Bytes> data;
-  u32* w = data.word;
-  if constexpr (Bytes == 2) asm volatile("ld.shared.u16 %0, [%1];" : "=r"(w[0]) : "r"(address));
-  if constexpr (Bytes == 4) asm volatile("ld.shared.b32 %0, [%1];" : "=r"(w[0]) : "r"(address));
-  if constexpr (Bytes == 16) {
-    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
-                 : "r"(address));
+UPFUSE_INLINE void prefetch_global(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+#define UPFUSE_LOAD(name, statement)                                                                                 \
+  template <int Bytes>                                                                                               \
+  UPFUSE_INLINE Words<Bytes> name(u32 address) {                                                                     \
+    Words<Bytes> data;                                                                                               \
+    u32* w = data.word;                                                                                              \
+    if constexpr (Bytes == 2) statement("ld.shared.u16 %0, [%1];" : "=r"(w[0]) : "r"(address));                      \
+    if constexpr (Bytes == 4) statement("ld.shared.b32 %0, [%1];" : "=r"(w[0]) : "r"(address));                      \
+    if constexpr (Bytes == 8) statement("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "r"(address)); \
+    if constexpr (Bytes == 16) {                                                                                     \
+      statement("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"                                                           \
+                : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])                                                     \
+                : "r"(address));                                                                                     \
+    }                                                                                                                \
+    return data;                                                                                                     \
   }
-  return data;
-}
+UPFUSE_LOAD(load_shared, asm volatile)
+// Repeated loads become one. The address must depend on something `opaque` that follows the last write.
+UPFUSE_LOAD(load_unchanging, asm)
+#undef UPFUSE_LOAD
 
 // The condition is a predicate of the instruction: as a branch it would keep the arithmetic of neighbouring
 // stores from overlapping.

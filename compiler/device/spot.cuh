@@ -16,8 +16,6 @@ struct Spot {
   float zero = -0.0f;
   /// Where the lanes of a cell take turns at `turns` phases from `phase` on, which of them this is.
   int turns = 1, turn = 0;
-  /// See `sine`.
-  float* largest_angle = nullptr;
 
   /// The element in channel c, given the one in channel 0.
   template <class T>

@@ -38,6 +38,9 @@ constexpr std::array<TermInfo, kTerms> kInfos{{
     {"loader_instructions", Feeder},
     {"weight_trips", Weights},
     {"copier_instructions", Copier},
+    {"link_cycles", Links},
+    {"exposed_instructions", Links},
+    {"link_waits", Links},
     {"library_multiplies", Library},
     {"library_scatters", Library},
     {"library_arithmetic", Library},
@@ -88,8 +91,8 @@ double Work::seconds(const Target& target) const {
 }
 
 std::string Work::text(const Target& target) const {
-  constexpr std::array kNames{"tensor cores", "instructions", "shared memory", "L2",      "DRAM",
-                              "a worker",     "patches",      "weights",       "copiers", "cuDNN"};
+  constexpr std::array kNames{"tensor cores", "instructions", "shared memory", "L2",    "DRAM", "a worker",
+                              "patches",      "weights",      "copiers",       "links", "cuDNN"};
   const Times times = times_of(*this, target);
   std::vector<std::string> parts;
   for (size_t i = 0; i < kNames.size(); ++i) {

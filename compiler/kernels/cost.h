@@ -39,6 +39,10 @@ enum class Term {
   LoaderInstructions,   ///< instructions of a loader warp
   WeightTrips,          ///< times that the ring of weights is refilled
   CopierInstructions,   ///< instructions of a copier warp
+  // The links of a chain follow one another.
+  LinkCycles,           ///< cycles of the tensor cores or of shared memory, whichever a link needs longer
+  ExposedInstructions,  ///< cycles of the schedulers that no multiplies hide
+  LinkWaits,            ///< times that all workers wait
   // cuDNN.
   LibraryMultiplies,  ///< cycles of the tensor cores, with cuDNN's padding
   LibraryScatters,    ///< the same for a strided transposed convolution
@@ -52,7 +56,7 @@ enum class Term {
 };
 constexpr size_t kTerms = static_cast<size_t>(Term::Ramp) + 1;
 
-enum class Resource { Tensor, Issue, Shared, Level2, Memory, Worker, Feeder, Weights, Copier, Library, Serial };
+enum class Resource { Tensor, Issue, Shared, Level2, Memory, Worker, Feeder, Weights, Copier, Links, Library, Serial };
 
 struct TermInfo {
   const char* name;

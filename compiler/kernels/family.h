@@ -50,8 +50,8 @@ struct Family {
   const char* name;
   /// Offers each schedule that serves the problem on the target. If none can, it says why.
   std::string (*offer)(const KernelProblem& problem, const Target& target, Offers& offers);
-  /// It is asked only about problems with a convolution, or only about those without.
-  enum Convolutions { None, Generated, ByLibrary } convolutions = None;
+  /// It is asked only about problems without a convolution, with one, or with a chain of them.
+  enum Convolutions { None, Generated, ByLibrary, Chained } convolutions = None;
 };
 
 /// Gives the step the time of this work, as if it had no other kernels around it.

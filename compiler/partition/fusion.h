@@ -2,6 +2,8 @@
 
 // Decides which nodes share a kernel. A node outside every group is computed wherever it is read.
 
+#include <set>
+
 #include "compiler/problem/group.h"
 
 namespace upfuse::compiler {
@@ -13,6 +15,8 @@ struct Fusion {
   std::vector<ir::NodeId> stored = {};
   /// Why the group ends where it does: the reason for each node that could not join.
   std::map<ir::NodeId, std::string> refusals = {};
+  /// What it computes from other values that it reads, although an earlier group may store that too.
+  std::set<ir::NodeId> computed_again = {};
 };
 
 /// In an order in which they can run.

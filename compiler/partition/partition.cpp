@@ -1,11 +1,13 @@
 #include "compiler/partition/partition.h"
 
+#include "compiler/partition/chains.h"
 #include "compiler/partition/partitioner.h"
 #include "compiler/partition/recomputation.h"
 
 namespace upfuse::compiler {
 
-Partition partition(const ir::Spec& spec, ir::Graph graph, const Target& target, const Estimator& estimator) {
+Partition partition(const ir::Spec& spec, ir::Graph graph, const Target& target, const Estimator& estimator,
+                    const Forecaster& forecaster) {
   std::vector<Fusion> fusions = fuse(graph);
   if (const std::vector<Group> again =
           estimator ? choose_recomputation(spec, graph, fusions, target, estimator) : std::vector<Group>();
@@ -13,6 +15,7 @@ Partition partition(const ir::Spec& spec, ir::Graph graph, const Target& target,
     graph = with_recomputation(graph, again);
     fusions = fuse(graph);
   }
+  if (forecaster) fusions = join_chains(spec, graph, std::move(fusions), target, forecaster);
   return std::move(Partitioner(spec, std::move(graph), fusions).result());
 }
 
@@ -23,17 +26,20 @@ Partition partition_of(const KernelProblem& problem) {
     task.buffers.push_back(static_cast<BufferId>(alone.buffers.size()));
     alone.buffers.push_back(Buffer::around(view, role, index));
   };
-  const auto* conv = problem.anchor().as<ir::Convolution>();
-  const BufferId filters =
-      conv != nullptr ? problem.operand(problem.anchor().operands[ir::Convolution::Weight])->buffer : -1;
+  std::map<BufferId, ir::Convolution> filters;
+  for (ir::NodeId id = 0; id < problem.graph.size(); ++id) {
+    if (const auto* conv = problem.graph[id].as<ir::Convolution>())
+      filters.emplace(problem.operand(problem.graph[id].operands[ir::Convolution::Weight])->buffer, *conv);
+  }
   int inputs = 0;
   for (BufferId id = 0; id < std::ssize(problem.operands); ++id)
-    id == filters ? add({}, Buffer::Constant, 0) : add(problem.operands[id], Buffer::Input, inputs++);
+    filters.contains(id) ? add({}, Buffer::Constant, 0) : add(problem.operands[id], Buffer::Input, inputs++);
   for (int i = 0; i < std::ssize(problem.results); ++i) add(problem.results[i], Buffer::Output, i);
-  if (conv != nullptr) {
+  for (const auto& [id, conv] : filters) {
     const auto weight = static_cast<BufferId>(alone.buffers.size());
-    alone.filters.emplace(filters, Filters{weight, weight, *conv});
-    alone.buffers.push_back(Buffer::around(problem.operands[filters], Buffer::Weight));
+    alone.buffers.push_back(
+        Buffer::around(problem.operands[id], Buffer::Weight, static_cast<int>(alone.filters.size())));
+    alone.filters.emplace(id, Filters{weight, weight, conv});
   }
   for (int dim = 0; dim < std::ssize(problem.dim_hints); ++dim)
     task.dims.push_back(Size::dim(dim, problem.dim_hints[dim]));

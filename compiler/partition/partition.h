@@ -46,10 +46,19 @@ struct Partition {
 /// The time that it takes to compute a problem's convolution and its epilogue.
 using Estimator = std::function<double(const KernelProblem&)>;
 
-/// With an estimator, convolutions run a second time where that is quicker than storing their results.
-Partition partition(const ir::Spec& spec, ir::Graph graph, const Target& target, const Estimator& estimator);
+/// The same for a chain or for one of its links alone, quickly. Or why no kernel can run that chain.
+struct Forecast {
+  double seconds = 0;
+  std::string obstacle = {};
+};
+using Forecaster = std::function<Forecast(const KernelProblem&)>;
 
-/// A problem on its own. Its operands are the inputs, its results the outputs, and its filters the one weight.
+/// With an estimator, convolutions run a second time where that is quicker than storing their results. With a
+/// forecaster, they form chains where that is quicker than a kernel for each.
+Partition partition(const ir::Spec& spec, ir::Graph graph, const Target& target, const Estimator& estimator,
+                    const Forecaster& forecaster = {});
+
+/// A problem on its own. Its operands are the inputs, its results the outputs, and its filters the weights.
 Partition partition_of(const KernelProblem& problem);
 
 }  // namespace upfuse::compiler

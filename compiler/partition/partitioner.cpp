@@ -87,9 +87,7 @@ void Partitioner::add(const Fusion& fusion) {
     return;
   }
   if (is_made_of_pieces(anchor)) return add_pieces(anchor);
-  Cutter::Results results;
-  for (const NodeId id : fusion.stored) results.emplace_back(id, place_of(id));
-  add_part(fusion.group, results);
+  add_part(task_of(fusion));
   for (const NodeId id : fusion.stored) is_ready_[id] = true;
   for (const auto& [id, reason] : fusion.refusals) {
     if (views_.contains(id) || is_made_of_pieces(id)) continue;
@@ -102,12 +100,10 @@ void Partitioner::add(const Fusion& fusion) {
   }
 }
 
-Task Partitioner::without_stores(const Fusion& fusion) {
+Task Partitioner::task_of(const Fusion& fusion) {
   Cutter::Results results;
-  for (const NodeId id : fusion.stored) {
-    if (!fusion.group.members.contains(id)) results.emplace_back(id, places_.at(id));
-  }
-  return cut(fusion.group, results);
+  for (const NodeId id : fusion.stored) results.emplace_back(id, place_of(id));
+  return cut(fusion, results);
 }
 
 Stored Partitioner::add_buffer(Buffer buffer) {
@@ -185,17 +181,18 @@ BufferId Partitioner::filters_of(NodeId conv) {
   return id;
 }
 
-Task Partitioner::cut(const Group& group, const Cutter::Results& results) {
+Task Partitioner::cut(const Fusion& fusion, const Cutter::Results& results) {
+  const Group& group = fusion.group;
   const auto lookup = [&](NodeId id) -> std::optional<Stored> {
     if (graph_[id].known_at_bind) return constant_of(id);
-    const bool is_own = group.kind != Group::Map && group.serves(id);
+    const bool is_own = (group.kind != Group::Map && group.serves(id)) || fusion.computed_again.contains(id);
     return is_ready_[id] && !is_own ? std::optional(places_.at(id)) : std::nullopt;
   };
   return Cutter(graph_, lookup, [&](NodeId conv) { return filters_of(conv); }).cut(group, results);
 }
 
-void Partitioner::add_part(const Group& group, const Cutter::Results& results) {
-  Partition::Part& part = result_.parts.emplace_back(Partition::Part{cut(group, results)});
+void Partitioner::add_part(Task task) {
+  Partition::Part& part = result_.parts.emplace_back(Partition::Part{std::move(task)});
   part.layers = layers_of(spec_, graph_, part.task);
 }
 
@@ -216,7 +213,7 @@ void Partitioner::add_pieces(NodeId concat) {
     const bool is_there = homes_.contains(pieces[i]) && places_.at(pieces[i]).buffer == place.buffer &&
                           places_.at(pieces[i]).view.start == place.view.start;
     if (is_there) continue;
-    add_part(map_of(pieces[i]), {{pieces[i], place}});
+    add_part(cut({map_of(pieces[i])}, {{pieces[i], place}}));
     result_.parts.back().layers.push_back(layer_name(spec_, graph_[concat].origin->op));
   }
   is_ready_[concat] = true;

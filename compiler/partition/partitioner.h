@@ -13,8 +13,8 @@ class Partitioner {
  public:
   Partitioner(const ir::Spec& spec, ir::Graph graph, const std::vector<Fusion>& fusions);
 
-  /// The task of a group if it stored nothing but its statistics.
-  Task without_stores(const Fusion& fusion);
+  /// The task of a group that is made of those it was given, and stores no more than they do.
+  Task task_of(const Fusion& fusion);
   [[nodiscard]] BufferId buffer_of(ir::NodeId stored) const { return places_.at(stored).buffer; }
   [[nodiscard]] Partition& result() { return result_; }
 
@@ -29,8 +29,8 @@ class Partitioner {
   /// A node that follows from the weights, which gets a constant if it has none yet.
   const Stored& constant_of(ir::NodeId id);
   BufferId filters_of(ir::NodeId conv);
-  Task cut(const Group& group, const Cutter::Results& results);
-  void add_part(const Group& group, const Cutter::Results& results);
+  Task cut(const Fusion& fusion, const Cutter::Results& results);
+  void add_part(Task task);
   /// True for a concatenation that no single kernel writes.
   [[nodiscard]] bool is_made_of_pieces(ir::NodeId id) const;
   void add_pieces(ir::NodeId concat);

@@ -96,6 +96,12 @@ std::vector<double> bytes_of_passes(const Partition& partition) {
   return bytes;
 }
 
+/// It keeps only its statistics.
+Fusion without_stores(Fusion fusion) {
+  std::erase_if(fusion.stored, [&](NodeId id) { return fusion.group.members.contains(id); });
+  return fusion;
+}
+
 /// At the tensor cores' peak. An estimate takes a search and a compile, which this often spares.
 double least_seconds(const Graph& graph, const Group& tile, const Target& target) {
   const Node& node = graph[tile.anchor];
@@ -117,7 +123,7 @@ std::vector<Group> choose_recomputation(const Spec& spec, const Graph& graph, co
     for (const NodeId id : stored_for_norms(graph, users, fusion)) bytes += passes[draft.buffer_of(id)];
     const double saved = bytes / target.memory_bytes_per_second;
     if (bytes > 0 && least_seconds(graph, fusion.group, target) < saved &&
-        estimator(draft.without_stores(fusion).problem) < saved)
+        estimator(draft.task_of(without_stores(fusion)).problem) < saved)
       chosen.push_back(fusion.group);
   }
   return chosen;

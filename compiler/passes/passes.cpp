@@ -35,6 +35,7 @@ constexpr std::array kPasses{
     Pass{"concatenate later", concatenate_later},
     Pass{"take phases as channels", take_phases_as_channels, false, true},
     Pass{"crop earlier", crop_earlier, false, true},
+    Pass{"take the hardware's sine in a snake", join_snake, true},
     Pass{"fold upsampling into the weights", fold_upsampling, true, true},
     Pass{"fold per-channel scales into the weights", fold_scale, true},
     Pass{"average before an affine op", average_before_affine, true},

@@ -48,6 +48,9 @@ Replacement take_phases_as_channels(const Match& match);
 Replacement average_before_affine(const Match& match);
 Replacement sum_before_convolution(const Match& match);
 
+// snake.cpp
+Replacement join_snake(const Match& match);
+
 // padding.cpp
 Replacement fold_zero_padding(const Match& match);
 

@@ -1,3 +1,4 @@
+#include "compiler/kernels/chain/chain.h"
 #include "compiler/kernels/cudnn/cudnn.h"
 #include "compiler/kernels/fma/fma.h"
 #include "compiler/kernels/load/load.h"
@@ -12,7 +13,7 @@ namespace upfuse::compiler {
 std::span<const Family* const> families() {
   // The likelier winners come first, since a good schedule lets the others be passed over.
   static constexpr std::array kFamilies{&kCudnnFamily, &kTmaFamily,  &kTensorCoreFamily, &kFmaFamily,
-                                        &kLoadFamily,  &kRowsFamily, &kMapFamily};
+                                        &kLoadFamily,  &kRowsFamily, &kMapFamily,        &kChainFamily};
   return kFamilies;
 }
 

@@ -3,6 +3,7 @@
 #include <llvm/ADT/StringExtras.h>
 
 #include "compiler/codegen/names.h"
+#include "compiler/kernels/chain/chain.h"
 #include "ir/text.h"
 
 namespace upfuse::compiler {
@@ -19,6 +20,7 @@ Found ask_families(const KernelProblem& problem, const Target& target, const Sea
   for (const Family* family : families()) {
     const Route barring = family->convolutions == Family::ByLibrary ? Route::Fused : Route::Cudnn;
     if (problem.convolves() != (family->convolutions != Family::None)) continue;
+    if ((problem.group.kind == Group::Chain) != (family->convolutions == Family::Chained)) continue;
     if (problem.convolves() && options.route == barring) continue;
     const std::string refusal = family->offer(problem, target, offers);
     if (!refusal.empty()) refusals += str("\n  ", family->name, ": ", refusal);
@@ -68,9 +70,23 @@ std::vector<Schedule> nearest_schedules(const KernelProblem& problem, const Targ
 
 }  // namespace
 
+bool SearchOptions::asks_for_chains() const { return llvm::StringRef(schedule).contains_insensitive("chain"); }
+
+Forecast forecast(const KernelProblem& problem, const Target& target, const SearchOptions& options) {
+  // Far more than any chain takes.
+  constexpr double kUnwanted = 1e3;
+  if (problem.group.kind != Group::Chain)
+    return {options.asks_for_chains() ? kUnwanted : seconds_unchained(problem, target)};
+  Offers offers(options.schedule, 1);
+  const std::string obstacle = kChainFamily.offer(problem, target, offers);
+  if (std::isinf(offers.bound())) return {0, obstacle.empty() ? "no schedule has the words" : obstacle};
+  return {offers.bound()};
+}
+
 std::vector<Schedule> find_schedules(const KernelProblem& problem, const Target& target, const SearchOptions& options,
                                      double range) {
-  const SearchOptions asked{options.route, problem.convolves() ? options.schedule : ""};
+  const bool takes_words = problem.convolves() && (problem.group.kind == Group::Chain) == options.asks_for_chains();
+  const SearchOptions asked{options.route, takes_words ? options.schedule : ""};
   auto [schedules, refusals] = ask_families(problem, target, asked, range);
   if (schedules.empty()) schedules = nearest_schedules(problem, target, asked, range);
   if (!schedules.empty()) return std::move(schedules);

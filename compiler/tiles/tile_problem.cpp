@@ -9,12 +9,6 @@ namespace {
 
 using namespace ir;
 
-Extents spatial_extents(const Shape& shape) {
-  Extents extents{1, 1, 1};
-  std::copy(shape.begin() + 2, shape.end(), extents.end() - (std::ssize(shape) - 2));
-  return extents;
-}
-
 void describe_stores(TileProblem& tile, const KernelProblem& problem) {
   std::vector<NodeId> results;
   for (size_t i = 0; i < problem.results.size(); ++i) {
@@ -57,7 +51,7 @@ void describe_epilogue(TileProblem& tile, const KernelProblem& problem) {
 
 void describe_convolution(TileProblem& tile, const Convolution& conv, const Shape& input) {
   tile.allows_tensor_cores = conv.allows_tensor_cores;
-  tile.input = spatial_extents(input);
+  tile.input = extents_of(input);
   tile.groups = conv.groups;
   tile.group_inputs = input[1].hint() / conv.groups;
   tile.group_outputs /= conv.groups;
@@ -71,10 +65,20 @@ void describe_convolution(TileProblem& tile, const Convolution& conv, const Shap
 
 }  // namespace
 
+Extents extents_of(const Shape& shape) {
+  Extents extents{1, 1, 1};
+  std::copy(shape.begin() + 2, shape.end(), extents.end() - (std::ssize(shape) - 2));
+  return extents;
+}
+
+std::string extents_text(const Extents& extents) {
+  return str("{", extents[0].int_text(), ", ", extents[1].int_text(), ", ", extents[2].int_text(), "}");
+}
+
 TileProblem::TileProblem(const KernelProblem& problem)
     : convolves(problem.convolves()),
       batch(problem.anchor().shape[0]),
-      input(spatial_extents(problem.anchor().shape)),
+      input(extents_of(problem.anchor().shape)),
       output(input),
       group_inputs(problem.anchor().shape[1].hint()),
       group_outputs(group_inputs),

@@ -10,6 +10,10 @@ namespace upfuse::compiler {
 
 using Extents = std::array<Size, 3>;
 
+Extents extents_of(const Shape& shape);
+/// As an Int3 of the device.
+std::string extents_text(const Extents& extents);
+
 struct TileStore {
   /// Which of the problem's results it is.
   size_t result;

@@ -30,7 +30,8 @@ llvm::SmallVector<llvm::StringRef, 24> words_of(llvm::StringRef text) {
 std::vector<Schedule> list_candidates(const compiler::KernelProblem& problem, const compiler::Target& target,
                                       const compiler::SearchOptions& options) {
   std::vector<Schedule> candidates = find_schedules(problem, target, options, kPromising);
-  if (!problem.convolves() || options.route != compiler::Route::Auto || !options.schedule.empty()) return candidates;
+  const bool is_one_convolution = problem.convolves() && problem.group.kind == compiler::Group::Tile;
+  if (!is_one_convolution || options.route != compiler::Route::Auto || !options.schedule.empty()) return candidates;
   const std::string first = candidates[0].words;
   // A slow cuDNN must not be passed over, nor must a fast one hide the generated kernels.
   candidates = find_schedules(problem, target, {compiler::Route::Fused}, kPromising);

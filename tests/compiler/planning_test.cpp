@@ -56,6 +56,14 @@ std::vector<Rewrite> rewrites() {
       {"mul: 0, div: 0", "mul, div"},
       {"abs, pow: 2.5", "abs, pow"},
       {"tanh: {name: dead}, relu: {input: x}", "relu"},
+      // A snake, in the ways that it is written, and what only looks like one.
+      {"mul: channels, sin, pow: 2, mul: channels, add: x", "snake", "mul, sin, mul, mul, add"},
+      {"mul: 300, sin, pow: 2, div: 300, add: x", "snake", "mul, sin, mul, mul, add"},
+      {"sin, pow: {other: 2, name: s}, add: {input: x, other: s}", "snake", "sin, mul, add"},
+      {"exp: {input: channels, name: e}, mul: {input: x, other: e}, sin, pow: 2, div: e, add: x", "snake",
+       "mul, sin, mul, div, add"},
+      {"mul: channels, sin, pow: 2, add: channels", "mul, sin, mul, add"},
+      {"mul: channels, sin, add: x", "mul, sin, add"},
       // Biases.
       {up + "add: channels, sub: 0.5", "conv_transpose"},
       {up + "add: columns", "conv_transpose, add"},

@@ -1,6 +1,7 @@
 #include <doctest/doctest.h>
 
 #include "tests/gpu/runner.h"
+#include "tests/support/random_network.h"
 
 namespace upfuse::test {
 
@@ -13,6 +14,17 @@ TEST_SUITE("gpu_random_kernels") {
                      run_plan_on_gpu, small_gpu());
     MESSAGE(ran, " runs of ", count, " specs");
     CHECK(ran >= 2 * count);
+  }
+}
+
+TEST_SUITE("gpu_random_chains") {
+  TEST_CASE("random residual networks agree with the reference") {
+    const int count = setting("UPFUSE_TRIALS", 150);
+    const std::vector<Trial> trials =
+        random_networks(setting("UPFUSE_SEED", 1001), count, small_gpu().has_wgmma() ? "chain" : "");
+    const int ran = check_trials(trials, run_plan_on_gpu, small_gpu());
+    MESSAGE(ran, " runs of ", count, " networks");
+    CHECK(ran > count * 2 / 3);
   }
 }
 

@@ -50,6 +50,10 @@ inline float reciprocal_root(float x) { return 1 / sqrtf(x); }
 inline float flushed(float x) { return fabsf(x) < 0x1p-126f ? x * 0 : x; }
 inline float fast_exp2(float x) { return flushed(exp2f(x)); }
 inline float fast_reciprocal(float x) { return flushed(1 / flushed(x)); }
+inline float fast_sine(float x) {
+  const float turns = x * 0.159154943f;
+  return sinf((turns - __builtin_rintf(turns)) * 6.28318531f);
+}
 inline u32 round_to_tf32(float value) { return value != value ? 0x7fffe000u : (as_bits(value) + 0x1000) & ~0x1fffu; }
 template <class T>
 u32 pack_pair(float low, float high) {
@@ -76,6 +80,11 @@ template <int Bytes>
 Words<Bytes> load_shared(u32 address) {
   return read_words<Bytes>(host_shared(address, Bytes));
 }
+template <int Bytes>
+Words<Bytes> load_unchanging(u32 address) {
+  return load_shared<Bytes>(address);
+}
+inline void prefetch_global(const void* address) { host_check_global(address, 1, false); }
 template <int Bytes>
 void store_global(void* address, Words<Bytes> data, bool condition = true) {
   if (!condition) return;

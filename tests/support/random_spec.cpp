@@ -2,10 +2,10 @@
 
 #include <array>
 #include <numeric>
-#include <random>
 
 #include "ir/spec/reader.h"
 #include "ir/text.h"
+#include "tests/support/draws.h"
 
 namespace upfuse::test {
 namespace {
@@ -13,9 +13,9 @@ namespace {
 constexpr int64_t kMaxElements = 60000;
 constexpr int64_t kMaxWork = 12000000;
 
-class Generator {
+class Generator : Draws {
  public:
-  explicit Generator(uint64_t seed) : random_(seed) {}
+  using Draws::Draws;
 
   std::string run() {
     while (!start()) {
@@ -30,14 +30,6 @@ class Generator {
   }
 
  private:
-  // Not std::uniform_int_distribution, whose results differ between libraries.
-  int64_t between(int64_t low, int64_t high) { return low + static_cast<int64_t>(random_() % (high - low + 1)); }
-  bool chance(int percent) { return between(1, 100) <= percent; }
-  template <class T>
-  T pick(std::initializer_list<T> choices) {
-    return choices.begin()[between(0, std::ssize(choices) - 1)];
-  }
-
   [[nodiscard]] std::string text() const {
     return str(header_, "inputs:\n", inputs_, "params:\n", params_, "ops:\n", ops_);
   }
@@ -253,7 +245,6 @@ class Generator {
     }
   }
 
-  std::mt19937_64 random_;
   std::string header_, inputs_, params_, ops_;
   Ints input_;
   int operands_ = 0;

@@ -2,6 +2,7 @@
 
 python tools/bench/layers.py --count 100 --folder layers     a file for each, for compare.py
 python tools/bench/layers.py --count 300 --seed 1            a line for each, for tools/fit
+python tools/bench/layers.py --count 40 --kinds chain        residual blocks instead
 """
 
 from __future__ import annotations
@@ -81,17 +82,54 @@ def layer(kind: str, rng: random.Random) -> Spec:
     return spec
 
 
+def chain(rng: random.Random) -> Spec:
+    """Residual branches that are summed, as in a stage of a vocoder, at times with the layers before and after."""
+    dtype = rng.choice(["float16", "float16", "bfloat16", "float32"])
+    rank = rng.choice([1, 1, 1, 1, 2])
+    channels = rng.choice([16, 24, 32, 32, 48, 64, 64, 96, 128, 192][: 10 if rank == 1 and dtype != "float32" else 7])
+    pixels = 2 ** rng.uniform(21, 25.5) / channels
+    batch = rng.choice([1, 1, 4, 8])
+    sizes = [round((pixels / batch) ** (1 / rank) / 8) * 8] * rank
+    activation = rng.choice(["leaky_relu", "leaky_relu", "relu", "elu", "silu"])
+    ops: list[Any] = []
+
+    def convolve(source: str, outputs: int, kernel: int, dilation: int = 1) -> None:
+        ops.append({activation: {"input": source}} if source else activation)
+        window = {"kernel_size": kernel, "dilation": dilation, "padding": kernel // 2 * dilation}
+        ops.append({"conv": {"out_channels": outputs} | window})
+
+    shape, start = [batch, channels, *sizes], "x"
+    if rank == 1 and channels <= 48 and rng.random() < 0.4:
+        stride, start = rng.choice([2, 4]), "up"
+        shape = [batch, 2 * channels, sizes[0] // stride]
+        window = {"kernel_size": 2 * stride, "stride": stride, "padding": stride // 2}
+        ops.append({"conv_transpose": {"name": start, "out_channels": channels} | window})
+    shapes = [(1, 1, 2), (1, 1, 2), (1, 2, 1), (1, 2, 2), (2, 2, 1), (3, 2, 1), (1, 3, 2)]
+    branches, blocks, depth = rng.choice(shapes[: 7 if rank == 1 and channels <= 64 else 3])
+    for branch in range(branches):
+        source, kernel = start, rng.choice([3, 5, 7, 11] if rank == 1 else [3])
+        for block in range(blocks):
+            convolve(source, channels, kernel, rng.choice([1, 2, 3, 5, 9] if rank == 1 else [1]))
+            if depth == 2:
+                convolve("", channels, rng.choice([kernel, 1]))
+            ops.append({"add": {"other": source, "name": (source := f"block{branch}_{block}")}})
+        ops.append({"add": {"other": f"sum{branch - 1}" if branch else 0, "name": f"sum{branch}"}})
+    if rng.random() < 0.25:
+        convolve("", rng.choice([1, 2, 3]), 7 if rank == 1 else 1)
+    return {"dtype": dtype, "layout": "channels_last", "inputs": {"x": shape}, "ops": ops}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--count", type=int, default=96)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
+    parser.add_argument("--kinds", nargs="+", choices=[*KINDS, "chain"], default=KINDS)
     parser.add_argument("--folder", type=Path)
     options = parser.parse_args()
     rng = random.Random(options.seed)
     for index in range(options.count):
         kind = options.kinds[index % len(options.kinds)]
-        text = json.dumps({"name": f"{kind}_{index}"} | layer(kind, rng))
+        text = json.dumps({"name": f"{kind}_{index}"} | (chain(rng) if kind == "chain" else layer(kind, rng)))
         if options.folder:
             options.folder.mkdir(parents=True, exist_ok=True)
             (options.folder / f"{kind}_{index}.yaml").write_text(text + "\n")

@@ -3,10 +3,10 @@
     python tools/fit/fit.py build --measure     times schedules on this machine's card, and fits
     python tools/fit/fit.py build               fits to the timings that are there
 
-layers.jsonl holds random layers from tools/bench/layers.py, of which every fifth is set aside, and then the specs of
-specs/. The rates go to compiler/kernels/rates.inc, and are fitted to all cards of the architecture that have timings
-here. A fit favours the untimed schedules that it is wrong about, so --measure times and fits in rounds, until every
-choice has been timed.
+layers.jsonl holds random layers from tools/bench/layers.py, the specs of specs/, and random chains. Every fifth random
+one is set aside. The rates go to compiler/kernels/rates.inc, and are fitted to all cards of the architecture that have
+timings here. A fit favours the untimed schedules that it is wrong about, so --measure times and fits in rounds, until
+every choice has been timed.
 """
 
 from __future__ import annotations

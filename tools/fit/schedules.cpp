@@ -55,13 +55,18 @@ std::vector<std::string> lines_of(const std::string& path) {
 
 void add_layers(std::deque<Layer>& all, size_t line, const std::string& yaml, const Target& target) {
   const ir::Spec spec = ir::read_spec(yaml, str("line ", line + 1));
-  const Partition parts = partition(spec, optimise(spec, {}).graph, target, {});
+  // Chains are as long as they can be, so that they do not change with the rates.
+  const Forecaster longest = [&](const KernelProblem& problem) {
+    return Forecast{problem.group.kind == Group::Chain ? 1.0 : 10.0, forecast(problem, target, {}).obstacle};
+  };
+  const bool is_chain = spec.name.starts_with("chain");
+  const Partition parts = partition(spec, optimise(spec, {}).graph, target, {}, is_chain ? longest : Forecaster());
   size_t count = 0;
   for (const Partition::Part& part : parts.parts) {
     if (part.task.problem.convolves())
       all.push_back({line, ++count > 1 ? str("conv", count) : "conv", part.task.problem});
   }
-  if (count != 1) return;
+  if (count != 1 || is_chain) return;
   const KernelProblem& problem = all.back().problem;
   if (line % 4 != 1 || problem.anchor().as<ir::Convolution>()->reshaped) return;
   find_schedules(problem, target, {Route::Auto, "cudnn layout=channels_last"})[0].code([&](const KernelProblem& pass) {
@@ -73,6 +78,7 @@ void add_layers(std::deque<Layer>& all, size_t line, const std::string& yaml, co
 
 std::vector<std::string> engines_for(const Layer& layer, const Target& target) {
   if (layer.kind == "pass") return {""};
+  if (layer.problem.group.kind == Group::Chain) return {"chain"};
   return {"tma", target.has_wgmma() ? "wgmma" : "mma", "fma", "cudnn"};
 }
 

@@ -219,13 +219,9 @@ struct Feeders {
           {source.n, c + lane, p.d, p.h, p.w + pixel, kPadded ? 0 : step * kUnitChannels + i, c, lane, p.w, pixel});
       values[i] = exists ? value : 0.0f;
     }
-    Words<16> words = pack<Operand>(values);
+    Words<16> words = pack_operands<Operand>(values);
 #pragma unroll
-    for (u32& word : words.word) {
-      // Tensor cores would cut the digits off instead.
-      if constexpr (is_same<Operand, float>) word = round_to_tf32(as_float(word));
-      word = as_bits(choose(source.inside, as_float(word), 0.0f));
-    }
+    for (u32& word : words.word) word = as_bits(choose(source.inside, as_float(word), 0.0f));
     return words;
   }
 

@@ -68,11 +68,6 @@ template <class K>
 struct WarpgroupMultiplier {
   static UPFUSE_INLINE u32 patch_offset(int warp) { return warp / 4 * 32 * K::rows * 16; }
 
-  /// A matrix without swizzling: groups of 8 rows lie 128 bytes apart, and units `unit_bytes`.
-  static UPFUSE_INLINE u64 descriptor(u32 base, int offset, int unit_bytes) {
-    return u64(128 / 16) << 32 | ((base & 0x3ffff) / 16 + (offset / 16 + (unit_bytes / 16 << 16)));
-  }
-
   template <int First, int End>
   static UPFUSE_INLINE void start(Accumulators<K>& sums, u32 patch, u32 weights) {
     constexpr int kUnitBytes = Feeders<K>::kUnitBytes;
@@ -89,8 +84,8 @@ struct WarpgroupMultiplier {
         for (int fragment = 0; fragment < K::rows / 2; ++fragment) {
           WarpgroupMultiply<typename K::Operand, kColumns>::run(
               &sums[fragment][product.first_slot * K::tile_channels / 2],
-              descriptor(patch, unit * kUnitBytes + (product.row + fragment * 64) * 16, product.second_rows * 16),
-              descriptor(weights, product.weights_at + unit * kColumns * 16, kColumns * 16));
+              plain_matrix(patch, unit * kUnitBytes + (product.row + fragment * 64) * 16, product.second_rows * 16),
+              plain_matrix(weights, product.weights_at + unit * kColumns * 16, kColumns * 16));
         }
       }
     });

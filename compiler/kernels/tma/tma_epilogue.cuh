@@ -9,11 +9,6 @@
 
 namespace upfuse {
 
-template <int Count>
-struct Floats {
-  float value[Count];
-};
-
 /// One thread's share of a job's epilogue. Of each 8 cells it has two neighbours, in two channels that lie 8 apart.
 template <class K>
 class Slice {
@@ -49,12 +44,7 @@ class Slice {
 #pragma unroll
       for (int place = 0; place < K::staged_operands; ++place) fetch(place, operands[place]);
 #pragma unroll
-      for (int first = 0; first < kValues; first += kBatch) {
-        float largest_angle = 0;
-        compute_batch(first, sums + slice.value * kValues, operands, &largest_angle);
-        if (K::takes_sines && largest_angle > kLargestShortAngle)
-          compute_batch(first, sums + slice.value * kValues, operands, nullptr);
-      }
+      for (int i = 0; i < kValues; ++i) results[i] = apply(k, spot(i), sums[slice.value * kValues + i], operands, i);
       k.store_results(*this);
       if constexpr (K::slice_slots > 0) {
         publish_shared();
@@ -81,18 +71,6 @@ class Slice {
   }
 
  private:
-  static constexpr int kBatch = K::takes_sines ? 8 : kValues;
-
-  template <class Operands>
-  UPFUSE_INLINE void compute_batch(int first, const float* sums, const Operands& operands, float* largest_angle) {
-#pragma unroll
-    for (int i = first; i < first + kBatch; ++i) {
-      Spot at = spot(i);
-      at.largest_angle = largest_angle;
-      results[i] = apply(k, at, sums[i], operands, i);
-    }
-  }
-
   template <class Operands, class... Taken>
   static UPFUSE_INLINE auto apply(const K& k, const Spot& at, float sum, const Operands& operands, int value,
                                   Taken... taken) {

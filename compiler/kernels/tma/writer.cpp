@@ -26,10 +26,6 @@ argument::TensorMap map_of(const View& view) {
   return map;
 }
 
-std::string extents_text(const Extents& extents) {
-  return braced(std::array{extents[0].int_text(), extents[1].int_text(), extents[2].int_text()});
-}
-
 class TmaWriter {
  public:
   TmaWriter(const KernelProblem& problem, const TmaSchedule& schedule, const Target& target)
@@ -81,7 +77,6 @@ class TmaWriter {
     writer_.ops.open("UPFUSE_INLINE Floats<", tile_.stores.size() + tile_.gathers.size(),
                      "> epilogue(const Spot& at, float sums", parameters, ") const");
     Expression expression(writer_, {}, held);
-    expression.watch_angles("at.largest_angle");
     std::vector<std::string> values;
     // A value that others are made from gets its name before they use it.
     for (const auto& member : problem_.group.members) {
@@ -92,7 +87,6 @@ class TmaWriter {
       values.push_back(expression.broadcast_value(problem_.graph.outputs[store.result], place_, true));
     for (const TileGather& gather : tile_.gathers) values.push_back(expression.broadcast_value(gather.member, place_));
     writer_.ops.close_with(braced(values));
-    takes_sines_ = expression.takes_sines();
   }
 
   void write_stores() {
@@ -224,7 +218,6 @@ class TmaWriter {
                            {"slice_slots", str(s_.slice_slots)},
                            {"staged_operands", str(staged_.operands.size())},
                            {"staged_results", str(staged_.results.size())}});
-    code.constants("bool", {{"takes_sines", bool_literal(takes_sines_)}});
   }
 
   void write_tables() {
@@ -263,7 +256,6 @@ class TmaWriter {
   KernelWriter writer_;
   Place place_{"at.n", "at.c", "at.d", "at.h", "at.w"};
   std::vector<BufferId> partials_;
-  bool takes_sines_ = false;
 };
 
 }  // namespace

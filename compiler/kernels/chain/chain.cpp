@@ -1,0 +1,178 @@
+// Lists the schedules.
+
+#include "compiler/kernels/chain/chain.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+#include <set>
+
+#include "compiler/kernels/chain/schedule.h"
+#include "ir/text.h"
+
+namespace upfuse::compiler {
+namespace {
+
+/// 0 for tiles of one line. The others cut the width into equal parts.
+std::set<int64_t> pitches_for(const Chain& chain) {
+  int64_t margin = 0;
+  bool reads_other_lines = chain.halo.span(1) > 0;
+  for (const Load& load : chain.loads) {
+    margin = std::max(margin, load.stretch.span(2));
+    reads_other_lines |= load.stretch.span(1) > 0;
+  }
+  std::set<int64_t> pitches;
+  if (!reads_other_lines) pitches.insert(0);
+  if (!reads_other_lines && chain.size[1] == 1) return pitches;
+  const int64_t width = chain.size[2].hint();
+  for (const int64_t most : {16, 32, 64})
+    pitches.insert(ceil_div(width, ceil_div(width, most)) + chain.halo.span(2) + margin);
+  return pitches;
+}
+
+class Search {
+ public:
+  Search(const KernelProblem& problem, Chain chain, const Target& target, Offers& offers)
+      : problem_(problem),
+        chain_(std::make_shared<const Chain>(std::move(chain))),
+        pitches_(pitches_for(*chain_)),
+        target_(target),
+        offers_(offers) {}
+
+  /// False if nothing fits.
+  bool run() {
+    constexpr int64_t kMostRows = 1024, kMostBatchRows = 256;
+    for (s_.workers = 4; s_.workers >= 2; --s_.workers) {
+      for (s_.batch_rows = kProductRows; s_.batch_rows <= kMostBatchRows; s_.batch_rows *= 2) {
+        for (s_.batches = 1; s_.rows() <= kMostRows; ++s_.batches) {
+          if (s_.rows() % (kProductRows * chain_->phases()) == 0) choose_feeders();
+        }
+      }
+    }
+    return has_offered_;
+  }
+
+ private:
+  /// Of a worker's thread, in the link that needs most.
+  [[nodiscard]] int64_t registers_wanted() const {
+    constexpr int64_t kForAddresses = 36;
+    int64_t most = 0;
+    for (size_t i = 0; i < chain_->links.size(); ++i) {
+      const Link& link = chain_->links[i];
+      const auto words = [&](const Link& own, int64_t bytes) { return s_.batch_rows * own.columns / 128 * bytes / 4; };
+      int64_t earlier = 0, own = 0;
+      for (const Kept& kept : chain_->kept) {
+        if (kept.writer > i || kept.last_reader < i) continue;
+        (kept.writer == i ? own : earlier) +=
+            words(chain_->links[kept.writer], static_cast<int64_t>(size_of(problem_.graph[kept.member].dtype)));
+      }
+      const int64_t fetched = s_.fetches ? std::ssize(link.fetched) * words(link, chain_->element_bytes()) : 0;
+      // A batch's own results take the place of its sums.
+      const int64_t kept = earlier * s_.batches + own * (s_.batches - 1);
+      most = std::max(most, words(link, 4) + fetched + kept);
+    }
+    return most + kForAddresses;
+  }
+
+  void choose_feeders() {
+    for (const int64_t warps : {4, 8}) {
+      s_.feeder_warps = warps;
+      // ptxas wants room for each product in the registers that a thread starts with.
+      if (llvm::any_of(chain_->links, [&](const Link& link) { return link.columns / 2 + 32 > s_.registers(); }))
+        continue;
+      s_.fetches = true;
+      s_.fetches = registers_wanted() <= s_.worker_registers();
+      if (registers_wanted() > s_.worker_registers()) continue;
+      for (const int64_t pitch : pitches_) {
+        s_.pitch = pitch;
+        for (s_.most_chunk_units = 8; s_.most_chunk_units >= 4; s_.most_chunk_units /= 2) {
+          const auto fills_chunks = [&](const Link& link) { return s_.chunk_units(link) == s_.most_chunk_units; };
+          if (s_.most_chunk_units == 4 || llvm::any_of(chain_->links, fills_chunks)) choose_rings();
+        }
+      }
+    }
+  }
+
+  void choose_rings() {
+    for (const bool streams : {false, true}) {
+      s_.weight_slots = streams ? 1 : 0;
+      const ChainLayout layout(*chain_, s_);
+      if (layout.useful[1] <= 0 || layout.useful[2] <= 0 || layout.tiles(*chain_).hint() >= int64_t{1} << 30) return;
+      s_.takes_turns = true;
+      const bool has_turns = share_out_memory(layout);
+      s_.takes_turns = false;
+      if (s_.batches == 1) share_out_memory(layout);
+      if (has_turns) return;
+    }
+  }
+
+  /// Each ring gets the least that it needs. The rest goes first to the next tile's patches, or else to weights.
+  bool share_out_memory(const ChainLayout& layout) {
+    const bool streams = s_.weight_slots > 0;
+    int64_t least_patches = 1, most_patches = 1;
+    for (const Load& load : chain_->loads) {
+      const int64_t chunks = s_.chunks(chain_->links[load.first_reader]);
+      const bool is_read_again = s_.takes_turns || load.last_reader > load.first_reader;
+      least_patches = std::max(least_patches, is_read_again ? chunks : std::min<int64_t>(chunks, 2));
+      most_patches = std::max(most_patches, 2 * chunks);
+    }
+    int64_t least_stages = streams ? 4 : 0;
+    for (const Link& link : chain_->links) {
+      if (streams && s_.takes_turns) least_stages = std::max(least_stages, layout.stages(link, s_) + 2);
+    }
+    const auto room = [&](int64_t patches, int64_t stages) {
+      ChainSchedule rings = s_;
+      rings.patch_slots = patches;
+      rings.weight_slots = stages;
+      return target_.shared_bytes - layout.shared_bytes(rings);
+    };
+    const int64_t spare = room(least_patches, least_stages);
+    if (spare < 0 || std::max(least_patches, least_stages) > kMostSlots) return false;
+    most_patches = std::min({most_patches, kMostSlots, least_patches + spare / layout.patch_bytes});
+    for (s_.patch_slots = most_patches;; s_.patch_slots = least_patches) {
+      const int64_t stages = least_stages + room(s_.patch_slots, least_stages) / layout.stage_bytes;
+      s_.weight_slots = streams ? std::min({stages, 2 * least_stages, kMostSlots}) : 0;
+      offer(layout);
+      if (!streams || stages >= 2 * least_stages || s_.patch_slots == least_patches) return true;
+    }
+  }
+
+  void offer(const ChainLayout& layout) {
+    has_offered_ = true;
+    const Work work = count_work(*chain_, s_, layout, target_);
+    const double seconds = work.seconds(target_);
+    if (seconds > offers_.bound()) return;
+    offers_.add({s_.words(), seconds,
+                 [&problem = problem_, chain = chain_, &target = target_, s = s_, work](const Solve&) {
+                   return write_code(problem, *chain, s, work, target);
+                 },
+                 work});
+  }
+
+  const KernelProblem& problem_;
+  std::shared_ptr<const Chain> chain_;
+  std::set<int64_t> pitches_;
+  const Target& target_;
+  Offers& offers_;
+  ChainSchedule s_;
+  bool has_offered_ = false;
+};
+
+std::string offer(const KernelProblem& problem, const Target& target, Offers& offers) {
+  if (!target.has_wgmma()) return "chains need Hopper";
+  std::variant<Chain, std::string> chain = find_links(problem);
+  if (const auto* obstacle = std::get_if<std::string>(&chain)) return *obstacle;
+  return Search(problem, std::move(std::get<Chain>(chain)), target, offers).run() ? ""
+                                                                                  : "no tile of it fits on the chip";
+}
+
+}  // namespace
+
+std::string ChainSchedule::words() const {
+  return str("chain rows=", rows(), " workers=", workers, " batches=", batches, " pitch=", pitch,
+             " turns=", takes_turns ? 1 : 0, " feeders=", feeder_warps, " chunk=", most_chunk_units,
+             " patches=", patch_slots, " weights=", weight_slots > 0 ? "bulk" : "resident");
+}
+
+const Family kChainFamily{"chain", offer, Family::Chained};
+
+}  // namespace upfuse::compiler

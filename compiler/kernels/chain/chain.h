@@ -1,0 +1,13 @@
+#pragma once
+
+#include "compiler/kernels/family.h"
+
+namespace upfuse::compiler {
+
+/// Several convolutions in one kernel, on Hopper. See chain_kernel.cuh.
+extern const Family kChainFamily;
+
+/// What a chain has to beat: a hopeful guess at the time of one convolution in a kernel of its own, without a search.
+double seconds_unchained(const KernelProblem& problem, const Target& target);
+
+}  // namespace upfuse::compiler

@@ -1,0 +1,122 @@
+#include <llvm/ADT/STLExtras.h>
+
+#include "compiler/kernels/chain/chain.h"
+#include "compiler/kernels/chain/schedule.h"
+
+namespace upfuse::compiler {
+namespace {
+
+using enum Term;
+
+/// What the L2 cache gives each multiprocessor in a cycle, when all ask.
+constexpr double kLevel2BytesPerCycle = 28;
+
+/// For 64 rows and 32 bytes of input channels.
+double multiply_cycles(double columns, const Target& target) { return columns * 512 / target.tensor_rate; }
+double operand_cycles(double columns) { return 16 + columns / 4; }
+
+class TileCounter {
+ public:
+  TileCounter(const Chain& chain, const ChainSchedule& s, const ChainLayout& layout, const Target& target)
+      : chain_(chain), s_(s), layout_(layout), target_(target), rows_(real(s.rows())) {}
+
+  Work count() && {
+    for (size_t i = 0; i < chain_.links.size(); ++i) count_link(i);
+    for (size_t i = 0; i < chain_.loads.size(); ++i) count_load(chain_.loads[i], layout_.patches[i]);
+    return work_;
+  }
+
+ private:
+  void count_link(size_t index) {
+    const Link& link = chain_.links[index];
+    const double columns = real(link.columns);
+    const double products = rows_ / kProductRows * real(volume(link.kernel) * link.units) / 2;
+    const auto fills = llvm::count_if(chain_.fills, [&](const Fill& fill) { return fill.writer == index; });
+    const double tensors = real(fills + std::ssize(link.fetched) + std::ssize(link.results));
+    const double weights = s_.weight_slots > 0 ? real(s_.chunks(link) * volume(link.kernel) * s_.tap_bytes(link)) : 0;
+    const double accesses = (tensors * rows_ * columns * real(chain_.element_bytes()) + weights) / kSharedBytesPerCycle;
+    work_[LinkCycles] += std::max({products * multiply_cycles(columns, target_),
+                                   products * operand_cycles(columns) + accesses, weights / kLevel2BytesPerCycle});
+    work_[CacheLines] += link.scattered * rows_ * real(link.outputs) / 8;
+    if (s_.weight_slots > 0 && !s_.takes_turns)
+      work_[WeightTrips] += weights / real((s_.weight_slots - 2) * layout_.stage_bytes);
+    // With turns, the link before keeps its slots until its end.
+    const Link& before = chain_.links[(index + chain_.links.size() - 1) % chain_.links.size()];
+    if (s_.weight_slots > 0 && s_.takes_turns &&
+        layout_.stages(before, s_) + layout_.stages(link, s_) > s_.weight_slots)
+      work_[LinkWaits] += 2;
+
+    const double of_value = link.cost + 1.5 + tensors + real(std::ssize(link.earlier) * (1 + s_.batches)) +
+                            4 * link.scattered + 0.2 * real(std::ssize(link.per_channel));
+    const double turns = real(s_.batches * s_.workers);
+    const double instructions = rows_ * (columns * of_value + 12 * tensors) / kInstructionsPerCycle + 50 * turns;
+    work_[Instructions] += instructions + 3 * products;
+    // With turns, an epilogue holds the tensor cores up only while the other workers have theirs too. A link that
+    // needs all of the one before waits for its last epilogue.
+    const bool waits_for_all = !link.is_loaded && s_.batches <= 2;
+    work_[ExposedInstructions] +=
+        s_.takes_turns ? instructions / real(s_.workers) + (waits_for_all ? instructions / turns : 0) : instructions;
+    work_[LinkWaits] += s_.takes_turns ? real(s_.batches) / 4 + (waits_for_all ? 0.5 : 0) : 1;
+    if (!s_.fetches && !link.fetched.empty()) work_[LinkWaits] += 2 * real(s_.batches);
+  }
+
+  void count_load(const Load& load, const ChainLayout::Patch& patch) {
+    const Link& reader = chain_.links[load.first_reader];
+    const double chunks = real(s_.chunks(reader));
+    const double channels = real(16 / chain_.element_bytes());
+    const double batches = chunks * real(ceil_div(patch.sweeps, patch.batch));
+    const double of_unit = (s_.pitch > 0 ? 24 : 14) + channels * (load.cost + (load.is_channels_last ? 1.5 : 3));
+    const double instructions = batches * real(patch.batch) * of_unit;
+    work_[Batches] += batches * (load.tensor ? 0.6 : 1);
+    work_[LoaderInstructions] += instructions;
+    work_[Instructions] += instructions * real(s_.loader_warps()) / 4;
+    const double bytes = real(patch.planes * patch.plane_rows * reader.units * 16);
+    work_[LinkCycles] += 2 * bytes / kSharedBytesPerCycle;
+    // What has no room to come ahead must come while the links after its last reader run.
+    const double ahead =
+        real(s_.patch_slots) / chunks - (s_.takes_turns || load.last_reader > load.first_reader ? 1 : 0);
+    const double later_links = real(std::ssize(chain_.links) - 1) - real(static_cast<int64_t>(load.last_reader));
+    work_[LinkWaits] += 2 * batches * std::max(0.0, 1 - ahead) / (1 + later_links * later_links);
+    work_[ExposedInstructions] += instructions * std::max(0.0, 1 - ahead) / (1 + later_links * later_links);
+  }
+
+  const Chain& chain_;
+  const ChainSchedule& s_;
+  const ChainLayout& layout_;
+  const Target& target_;
+  double rows_;
+  Work work_;
+};
+
+}  // namespace
+
+Work count_work(const Chain& chain, const ChainSchedule& s, const ChainLayout& layout, const Target& target) {
+  const Work of_tile = TileCounter(chain, s, layout, target).count();
+  const double tiles = real(ceil_div(layout.tiles(chain).hint(), target.multiprocessors));
+  Work work = of_tile;
+  for (double& count : work.counts) count *= tiles;
+  // Nothing hides the first tile's loads.
+  work[LinkWaits] += 3 * of_tile[Batches];
+  work[ExposedInstructions] += of_tile[LoaderInstructions];
+  work[Bytes] = chain.bytes;
+  work[ResidentBytes] = s.weight_slots > 0 ? 0 : real(layout.weight_bytes);
+  work[Launches] = 1;
+  return work;
+}
+
+double seconds_unchained(const KernelProblem& problem, const Target& target) {
+  const TileProblem tile(problem);
+  const double columns = real(std::min<int64_t>(round_up(tile.group_outputs, 8), 256));
+  const double steps = tile.multiplies() / real(tile.group_outputs * tile.group_inputs) *
+                       real(ceil_div(tile.group_inputs * static_cast<int64_t>(size_of(tile.dtype)), 32));
+  const double products = steps / kProductRows * std::max(1.0, real(tile.group_outputs) / columns);
+  Work work;
+  work[LinkCycles] =
+      products * std::max(multiply_cycles(columns, target), operand_cycles(columns)) / target.multiprocessors;
+  work[LinkWaits] = 4;
+  work[Bytes] = tile.bytes;
+  work[Launches] = 1;
+  return work.seconds(target);
+}
+
+}  // namespace upfuse::compiler
