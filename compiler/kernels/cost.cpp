@@ -1,7 +1,6 @@
 #include "compiler/kernels/cost.h"
 
-#include <llvm/ADT/STLExtras.h>
-
+#include <algorithm>
 #include <cmath>
 
 #include "ir/text.h"
@@ -53,16 +52,19 @@ constexpr std::array<TermInfo, kTerms> kInfos{{
 
 struct Rates {
   int architecture;
+  double memory_bytes_per_second;
   std::array<double, kTerms> of_terms;
 };
 
-/// An architecture that has not been fitted takes the first.
+/// Those of the card whose memory is most alike, and if possible of the same architecture.
 const Rates& rates_for(const Target& target) {
   static const std::vector<Rates> all{
 #include "compiler/kernels/rates.inc"
   };
-  const auto own = llvm::find_if(all, [&](const Rates& rates) { return rates.architecture == target.architecture; });
-  return own != all.end() ? *own : all.front();
+  return *std::ranges::min_element(all, {}, [&](const Rates& rates) {
+    return std::pair(rates.architecture != target.architecture,
+                     std::abs(rates.memory_bytes_per_second - target.memory_bytes_per_second));
+  });
 }
 
 using Times = std::array<double, static_cast<size_t>(Serial) + 1>;

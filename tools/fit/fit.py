@@ -4,9 +4,9 @@
     python tools/fit/fit.py build               fits to the timings that are there
 
 layers.jsonl holds random layers from tools/bench/layers.py, the specs of specs/, and random chains. Every fifth random
-one is set aside. The rates go to compiler/kernels/rates.inc, and are fitted to all cards of the architecture that have
-timings here. A fit favours the untimed schedules that it is wrong about, so --measure times and fits in rounds, until
-every choice has been timed.
+one is set aside. The card's rates go to compiler/kernels/rates.inc. Timings of other cards of its architecture stand in
+for kernels that it has not timed. A fit favours the untimed schedules that it is wrong about, so --measure times and
+fits in rounds, until every choice has been timed.
 """
 
 from __future__ import annotations
@@ -37,20 +37,30 @@ def line_of(key: str) -> int:
 def importance_of(line: int) -> float:
     """Real layers count more than random ones, and those that must never get slower count most."""
     if NAMES[line].startswith("specs/"):
-        return 6 if NAMES[line].startswith("specs/core/") else 2
+        return 12 if NAMES[line].startswith("specs/core/") else 2
     return 0 if line % 5 == 4 else 1
 
 
-def read_rates() -> dict[int, list[float]]:
-    rows = re.findall(r"\{(\d+), \{(.*?)\}\}", RATES.read_text(), re.S)
-    return {int(architecture): [float(rate) for rate in rates.split(",")] for architecture, rates in rows}
+def read_rates() -> dict[tuple[int, float], list[float]]:
+    rows = re.findall(r"\{(\d+), (.*?), \{(.*?)\}\}", RATES.read_text())
+    return {(int(sm), float(bytes_)): [float(rate) for rate in rates.split(",")] for sm, bytes_, rates in rows}
 
 
-def write_rates(all_rates: dict[int, list[float]]) -> None:
-    rows = (f"{{{key}, {{{', '.join(f'{rate:.3g}' for rate in rates)}}}}},\n" for key, rates in all_rates.items())
-    RATES.write_text(
-        "// Written by tools/fit/fit.py: an architecture, and the rate of each term of cost.h.\n" + "".join(rows)
+def write_rates(card: Card, rates: torch.Tensor) -> None:
+    cards = read_rates() | {(card.architecture, float(f"{card.bytes_per_second:.3g}")): rates.tolist()}
+    heading = RATES.read_text().splitlines()[0]
+    rows = (
+        f"{{{sm}, {bytes_:.3g}, {{{', '.join(f'{rate:.3g}' for rate in own)}}}}},"
+        for (sm, bytes_), own in cards.items()
     )
+    RATES.write_text("\n".join([heading, *rows, ""]))
+
+
+def nearest_rates(card: Card) -> torch.Tensor:
+    """As the compiler finds them."""
+    cards = read_rates()
+    nearest = min(cards, key=lambda key: (key[0] != card.architecture, abs(key[1] - card.bytes_per_second)))
+    return torch.tensor(cards[nearest], dtype=torch.float64)
 
 
 def fit(samples: Table, start: torch.Tensor, pace: float = 0.05) -> torch.Tensor:
@@ -95,22 +105,25 @@ def report(title: str, samples: Table, rates: torch.Tensor) -> None:
         print(f"  {shares[row]:.0%}: {NAMES[int(line)]} {kind}, {words.split()[0]}")
 
 
-def measure_and_fit(
-    options: argparse.Namespace, card: Card, others: list[Card], rates: torch.Tensor
-) -> tuple[Table, torch.Tensor]:
+def with_stand_ins(own: Table, others: list[Table]) -> Table:
+    for other in others:
+        known = {key.rpartition("\t")[0] for key in own.keys}
+        own += other.only(torch.tensor([key.rpartition("\t")[0] not in known for key in other.keys]))
+    return own
+
+
+def measure_and_fit(options: argparse.Namespace, card: Card, others: list[Table]) -> tuple[Table, torch.Tensor]:
     """For half of the time the choices' rivals are timed too. Then the rates move ever less, so that they settle."""
     torch.manual_seed(len(card.times))
     table = Table.of(card, options.program, f"--rivals={RIVALS}", f"--from={options.first_line}")
-    elsewhere = [Table.of(other, options.program) for other in others]
-    bandwidths = [own.bytes_per_second / card.bytes_per_second for own in (card, *others)]
-    start, pace = time.monotonic(), 0.05
+    start, pace, rates = time.monotonic(), 0.05, nearest_rates(card)
     while True:
         progress = (time.monotonic() - start) / (60 * options.minutes)
-        rows = worth_timing(table, rates, bandwidths, error=max(0.0, 0.5 - progress))
+        rows = worth_timing(table, rates, error=max(0.0, 0.5 - progress))
         print(f"timing {len(rows)} schedules", flush=True)
         if rows:
             table = time_rows(table, rows, card, options.program)
-        samples = sum(elsewhere, table.only(~table.times.isnan()))
+        samples = with_stand_ins(table.only(~table.times.isnan()), others)
         if progress > (1 if rows else 0.5):
             return samples, rates
         pace *= 1 if progress < 0.5 else 0.5
@@ -129,17 +142,14 @@ def main() -> None:
     if options.measure and not options.timings.exists():
         options.timings.write_bytes(subprocess.check_output([options.program, "card"]))
     card = Card.read(options.timings)
-    others = [Card.read(path) for path in sorted(HERE.glob("*.tsv")) if not path.samefile(card.path)]
-    others = [other for other in others if other.architecture == card.architecture]
-
-    all_rates = read_rates()
-    rates = torch.tensor(all_rates.get(card.architecture, next(iter(all_rates.values()))), dtype=torch.float64)
+    cards = [Card.read(path) for path in sorted(HERE.glob("*.tsv")) if not path.samefile(card.path)]
+    others = [Table.of(other, options.program) for other in cards if other.architecture == card.architecture]
     if options.measure:
-        samples, rates = measure_and_fit(options, card, others, rates)
+        samples, rates = measure_and_fit(options, card, others)
     else:
-        samples = sum((Table.of(other, options.program) for other in others), Table.of(card, options.program))
-        rates = fit(samples, rates)
-    write_rates(all_rates | {card.architecture: rates.tolist()})
+        samples = with_stand_ins(Table.of(card, options.program), others)
+        rates = fit(samples, nearest_rates(card))
+    write_rates(card, rates)
     print(", ".join(f"{term} {rate:.3g}" for term, rate in zip(samples.terms, rates.tolist(), strict=True)))
     importance = torch.tensor([importance_of(line_of(key)) for key in samples.keys])
     groups = {"fitted layers": importance == 1, "fitted specs": importance > 1, "set aside": importance == 0}

@@ -8,14 +8,13 @@ from timings import Card, Table, times_by_key
 TRIALS = 24
 
 
-def worth_timing(table: Table, rates: torch.Tensor, bandwidths: list[float], error: float) -> list[int]:
-    """For each kernel its choice at each relative bandwidth, and the one that wins most often if the rates err."""
-    exact = [torch.where(table.is_in_bytes, rates / bandwidth, rates) for bandwidth in bandwidths]
+def worth_timing(table: Table, rates: torch.Tensor, error: float) -> list[int]:
+    """For each kernel its choice, and the untimed schedule that wins most often if the rates err."""
     wanted = torch.zeros(len(table.keys), dtype=torch.bool)
-    wanted[torch.cat([table.choices(own) for own in exact])] = True
+    wanted[table.choices(rates)] = True
     wins = torch.zeros_like(table.times)
-    for trial in range(TRIALS if error else 0):
-        wins[table.choices(exact[trial % len(exact)] * (error * torch.randn_like(rates)).exp())] += 1
+    for _ in range(TRIALS if error else 0):
+        wins[table.choices(rates * (error * torch.randn_like(rates)).exp())] += 1
     # The fraction settles ties.
     wins = (wins + torch.rand_like(wins)) * (table.times.isnan() & ~wanted)
     wanted |= (wins >= 1) & (wins == table.over_kernels(wins, "amax"))

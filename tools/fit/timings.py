@@ -49,7 +49,6 @@ class Table:
 
     terms: list[str]
     resources: torch.Tensor
-    is_in_bytes: torch.Tensor
     keys: list[str]
     # Each term's count in microseconds at a rate of 1.
     counts: torch.Tensor
@@ -65,13 +64,12 @@ class Table:
         is_in_bytes = torch.tensor([unit == "bytes" for unit in units])
         scales = 1e6 / torch.where(is_in_bytes, card.bytes_per_second, card.cycles_per_second)
         scales[-1] = 1
-        fields = [line.split("\t", 3) for line in lines]
+        fields = [line.split("\t", 3) for line in dict.fromkeys(lines)]
         keys = ["\t".join(row[:3]) for row in fields]
         numbers: dict[tuple[str, str], int] = {}
         return Table(
             list(terms),
             torch.tensor([int(resource) for resource in resources]),
-            is_in_bytes,
             keys,
             torch.from_numpy(numpy.loadtxt([row[3] for row in fields], ndmin=2)) * scales,
             torch.tensor([card.times.get(key, torch.nan) for key in keys]).double(),

@@ -66,8 +66,8 @@ class Search {
             words(chain_->links[kept.writer], static_cast<int64_t>(size_of(problem_.graph[kept.member].dtype)));
       }
       const int64_t fetched = s_.fetches ? std::ssize(link.fetched) * words(link, chain_->element_bytes()) : 0;
-      // A batch's own results take the place of its sums.
-      const int64_t kept = earlier * s_.batches + own * (s_.batches - 1);
+      // A lone batch's own results take the place of its sums.
+      const int64_t kept = (earlier + (s_.batches > 1 ? own : 0)) * s_.batches;
       most = std::max(most, words(link, 4) + fetched + kept);
     }
     return most + kForAddresses;

@@ -36,7 +36,8 @@ class ChainLoader {
     }
   }
 
-  /// Into the L2 cache. The loaders' registers hold too little to cover the latency of DRAM.
+  /// Into the L2 cache. The loaders' registers hold too little to cover the latency of DRAM. From further ahead, the
+  /// tiles of all blocks would push each other out.
   UPFUSE_INLINE void prefetch(u32 thread) const {
     if constexpr (kLoad.prefetches) {
       constexpr int kLineChannels = 8 * kUnitChannels, kLines = ceil_div(kLoad.channels, kLineChannels);
@@ -92,11 +93,11 @@ UPFUSE_INLINE void feed_inputs(const K& k, u32 thread) {
   typename M::Patches ring = M::patches();
 #pragma unroll 1
   for (u32 index = block_index(); index < ChainTile<K>::count(k); index += block_count()) {
-    const u32 next = index + block_count();
+    const ChainTile<K> tile(k, index);
     for_constants<0, M::kLoads>([&](auto load) UPFUSE_INLINED {
-      using Loader = ChainLoader<K, decltype(load)::value>;
-      if (next < ChainTile<K>::count(k)) Loader(k, {k, next}).prefetch(opaque(thread));
-      Loader(k, {k, index}).load(ring, opaque(thread));
+      const ChainLoader<K, decltype(load)::value> loader(k, tile);
+      loader.prefetch(opaque(thread));
+      loader.load(ring, opaque(thread));
     });
   }
 }

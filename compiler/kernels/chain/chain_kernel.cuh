@@ -28,15 +28,21 @@ class ChainWorker {
   /// Calls `body(rows)` for each batch of link L.
   template <int L, class Body>
   UPFUSE_INLINE void run(Constant<L>, const Body& body) {
+    // A transposed link deals its rows to other threads than the rest do.
+    constexpr bool kIsTransposed = K::links[L].phases > 1;
+    if constexpr (kIsTransposed) multiplier_.meet();
 #pragma unroll 1
-    for (int batch = 0; batch < K::batches; ++batch) {
+    for (int batch = 0; batch < batches_; ++batch) {
       LinkRows<K, L> rows(multiplier_, batch, opaque(lane_index()));
       body(rows);
     }
+    if constexpr (kIsTransposed) multiplier_.meet();
   }
 
  private:
   ChainMultiplier<K> multiplier_;
+  /// Hidden from ptxas. Without a loop around it, it puts an epilogue off until a later link needs the results.
+  const int batches_ = K::batches > 1 ? K::batches : smaller(block_count(), 1);
 };
 
 template <class K>

@@ -73,6 +73,8 @@ class ChainMultiplier {
     if (is_last) stages_ = stages;
   }
 
+  static UPFUSE_INLINE void meet() { sync_threads(1, K::workers * 128); }
+
   template <int F>
   UPFUSE_INLINE void wait_for_fill(int batch) const {
     constexpr int kLookahead = K::fills[F].lookahead;
@@ -140,7 +142,7 @@ class ChainMultiplier {
     constexpr int kRowBytes = K::links[fill.writer].columns * sizeof(typename K::Operand), kThreads = K::workers * 128;
     const Int3 size = size_of_link<fill.writer>();
     if (size.holds(tile.origin) & size.holds(tile.origin + box - Int3{1, 1, 1})) return;
-    wait_for_fill<F>(K::batches);
+    meet();
     constexpr bool kReflects = fill.border == kReflect;
     const auto inwards = [](int at, int length) {
       return kReflects ? smaller(larger(at, -at), 2 * (length - 1) - at) : clip(at, 0, length - 1);
@@ -158,7 +160,7 @@ class ChainMultiplier {
       }
     }
     publish_shared();
-    sync_threads(1, kThreads);
+    meet();
   }
 
   typename M::Patches patches_ = M::patches();

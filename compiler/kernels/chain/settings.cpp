@@ -125,15 +125,13 @@ class SettingsWriter {
   [[nodiscard]] Entry fill_entry(size_t index) const {
     const Fill& fill = chain_.fills[index];
     const int64_t rows_ahead = fill.stretch.last[1] * s_.pitch + fill.stretch.last[2];
-    // A transposed link's batches are not runs of rows.
-    const bool is_dealt = chain_.links[fill.writer].phases > 1 || (!fill.input && chain_.phases() > 1);
     const char* border = fill.boundary == ir::Boundary::Constant  ? "kZeros"
                          : fill.boundary == ir::Boundary::Reflect ? "kReflect"
                                                                   : "kReplicate";
     Entry entry;
     entry("writer", fill.writer)("last_reader", fill.last_reader)("is_operand", fill.input.has_value());
     entry("at", layout_.fills_at(s_) + layout_.places[index].at)("previous", layout_.places[index].previous);
-    entry("lookahead", is_dealt ? s_.batches : ceil_div(rows_ahead, s_.workers * s_.batch_rows));
+    entry("lookahead", ceil_div(rows_ahead, s_.workers * s_.batch_rows));
     entry("border", border)("before", fill.before)("after", fill.after);
     return entry;
   }
