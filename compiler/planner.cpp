@@ -3,6 +3,7 @@
 #include <llvm/ADT/STLExtras.h>
 
 #include "compiler/passes/passes.h"
+#include "compiler/search/size_ranges.h"
 #include "ir/text.h"
 
 namespace upfuse::compiler {
@@ -43,8 +44,11 @@ Plan make_plan(const ir::Spec& spec, const Target& target, const PlanOptions& op
     fail("a schedule needs the fused backend, not cudnn");
   const SolveAll by_estimate = [&](std::span<const KernelProblem* const> problems) {
     std::vector<Solution> solutions;
-    for (const KernelProblem* problem : problems)
-      solutions.push_back(solve_by_estimate(*problem, target, options.search));
+    for (const KernelProblem* problem : problems) {
+      KernelCode code = *solve_by_estimate(*problem, target, options.search);
+      code.size_ranges = find_size_ranges(*problem, target, options.search);
+      solutions.push_back(std::make_shared<const KernelCode>(std::move(code)));
+    }
     return solutions;
   };
   DistinctProblems problems(solve_all ? solve_all : by_estimate);
@@ -63,14 +67,17 @@ Plan make_plan(const ir::Spec& spec, const Target& target, const PlanOptions& op
   const bool may_chain =
       target.has_wgmma() && !by_cudnn && (options.search.schedule.empty() || options.search.asks_for_chains());
   OptimisedGraph optimised = optimise(spec, {options.rewrites, by_cudnn});
-  const auto parts = std::make_shared<const Partition>(partition(spec, std::move(optimised.graph), target,
-                                                                 by_cudnn ? Estimator() : estimator,
-                                                                 may_chain ? forecaster : Forecaster()));
+  const auto parts =
+      std::make_shared<Partition>(partition(spec, std::move(optimised.graph), target,
+                                            by_cudnn ? Estimator() : estimator, may_chain ? forecaster : Forecaster()));
   const auto is_chain = [](const Partition::Part& part) { return part.task.problem.group.kind == Group::Chain; };
   if (options.search.asks_for_chains() && llvm::none_of(parts->parts, is_chain))
     throw NoSchedule(str("no schedule with ", quote(options.search.schedule),
                          " can run two of the convolutions together on ", target.name()));
-  Plan plan = assemble(parts, problems.solve(problems_of(*parts)), target);
+  std::vector<Solution> solutions = problems.solve(problems_of(*parts));
+  add_size_ranges(*parts, std::span(solutions).last(parts->parts.size()));
+  if (parts->folding.size() + parts->parts.size() > solutions.size()) solutions = problems.solve(problems_of(*parts));
+  Plan plan = assemble(parts, solutions, target);
   plan.rewrites = std::move(optimised.rewrites);
   return plan;
 }

@@ -38,11 +38,12 @@ std::string Routine::name_of(const Step& step) const {
   return step.launch() != nullptr ? kernels[step.launch()->kernel].name : "cuDNN";
 }
 
-void Routine::append(const Routine& solution, const Task& task) {
+void Routine::append(const Routine& solution, const Task& task, const Size& runs_if) {
   const auto to_outer_dims = [&](Size& size) { size = size.with_dims(task.dims); };
   std::vector<BufferId> outer = task.buffers;
   for (Buffer buffer : llvm::drop_begin(solution.buffers, outer.size())) {
     llvm::for_each(buffer.shape, to_outer_dims);
+    if (runs_if != 0) buffer.shape[0] = buffer.shape[0] * min(max(runs_if + 1, 0), 1);
     outer.push_back(add(std::move(buffer)));
   }
   for (Step step : solution.steps) {
@@ -52,11 +53,13 @@ void Routine::append(const Routine& solution, const Task& task) {
     // Another operand may be a part of the same buffer.
     std::erase_if(step.overwritable, [&](BufferId id) { return llvm::count(step.buffers, id) > 1; });
     for_each_size(step, to_outer_dims);
+    step.runs_if = runs_if;
     if (auto* launch = std::get_if<Launch>(&step.work)) launch->kernel = add(solution.kernels[launch->kernel]);
     steps.push_back(std::move(step));
   }
   for (Constraint constraint : solution.constraints) {
     to_outer_dims(constraint.slack);
+    if (runs_if != 0) constraint.slack = max(constraint.slack, -1 - runs_if);
     if (llvm::none_of(constraints, [&](const Constraint& other) { return other.slack == constraint.slack; }))
       constraints.push_back(std::move(constraint));
   }
@@ -64,7 +67,7 @@ void Routine::append(const Routine& solution, const Task& task) {
 
 double Routine::seconds() const {
   double sum = 0;
-  for (const Step& step : steps) sum += step.seconds;
+  for (const Step& step : steps) sum += step.runs_if.hint() >= 0 ? step.seconds : 0;
   return sum;
 }
 

@@ -87,6 +87,8 @@ struct Step {
   std::vector<BufferId> buffers = {}, writes = {};
   /// Buffers that are read only at the place that is being written, so the two may be one.
   std::vector<BufferId> overwritable = {};
+  /// A run leaves the step out where this is negative.
+  Size runs_if = 0;
 
   // For people.
   std::string ops = {}, schedule = {};
@@ -115,8 +117,9 @@ struct Routine {
   int add(const Kernel& kernel);
   /// The name of the step's kernel, or "cuDNN".
   [[nodiscard]] std::string name_of(const Step& step) const;
-  /// Appends the steps that solve the task, on the task's buffers and dims.
-  void append(const Routine& solution, const Task& task);
+  /// Appends the steps that solve the task, on the task's buffers and dims. Where they do not run, they take no memory.
+  void append(const Routine& solution, const Task& task, const Size& runs_if = 0);
+  /// Of the steps that run at the hints.
   [[nodiscard]] double seconds() const;
 };
 
@@ -142,10 +145,19 @@ struct Packing {
   [[nodiscard]] int64_t elements() const;
 };
 
+/// Sizes that want another schedule: the best one for `dim_hints`. They start where the convolution's result has
+/// `border` elements, and lead away from the problem's own size.
+struct SizeRange {
+  Ints dim_hints;
+  int64_t border = 0;
+};
+
 /// Its first buffers are the problem's operands and results.
 struct KernelCode : Routine {
   /// For each operand that is a convolution's weights.
   std::map<BufferId, Packing> packings = {};
+  /// From the smallest to the largest.
+  std::vector<SizeRange> size_ranges = {};
 
   static KernelCode for_problem(const KernelProblem& problem);
 };

@@ -24,6 +24,8 @@ struct Partition {
     std::vector<std::string> layers = {};
     /// Why it ends where it does.
     std::vector<std::string> refusals = {};
+    /// As in Step. Parts that do the same work at different sizes follow each other.
+    Size runs_if = 0;
   };
 
   /// The graph that it was cut from.

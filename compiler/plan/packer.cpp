@@ -73,9 +73,15 @@ void Packer::copy(BufferId weight, BufferId constant) {
   add_step({weight, weight, {{}, 1, false}}, packing, constant);
 }
 
-void Packer::pack(const Filters& filters, const Packing& packing, BufferId constant) {
-  plan_.buffers[constant] = {Buffer::Constant, {packing.elements()}, packing.dtype};
-  add_step(filters, packing, constant);
+BufferId Packer::pack(const Filters& filters, const Packing& packing, BufferId constant) {
+  std::map<Ints, BufferId>& copies = packed_[constant];
+  const auto [copy, is_new] =
+      copies.try_emplace(table_for(filters, plan_.buffers[filters.source].shape, 0, packing), constant);
+  if (!is_new) return copy->second;
+  if (copies.size() > 1) copy->second = plan_.add(Buffer());
+  plan_.buffers[copy->second] = {Buffer::Constant, {packing.elements()}, packing.dtype};
+  add_step(filters, packing, copy->second);
+  return copy->second;
 }
 
 void Packer::add_step(const Filters& filters, const Packing& packing, BufferId constant) {

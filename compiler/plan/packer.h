@@ -10,14 +10,16 @@ class Packer {
   explicit Packer(Plan& plan) : plan_(plan) {}
 
   void copy(BufferId weight, BufferId constant);
-  /// Also gives the constant its shape.
-  void pack(const Filters& filters, const Packing& packing, BufferId constant);
+  /// Returns the constant, which gets its shape, or a new one if that already has another packing.
+  BufferId pack(const Filters& filters, const Packing& packing, BufferId constant);
 
  private:
   void add_step(const Filters& filters, const Packing& packing, BufferId constant);
 
   Plan& plan_;
   std::map<Ints, BufferId> tables_;
+  /// For each constant that was asked for, the one that has each packing.
+  std::map<BufferId, std::map<Ints, BufferId>> packed_;
 };
 
 }  // namespace upfuse::compiler

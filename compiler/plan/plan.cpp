@@ -22,12 +22,16 @@ Plan assemble(std::shared_ptr<const Partition> partition, std::span<const Soluti
   llvm::append_range(plan.binding, std::exchange(plan.steps, {}));
 
   for (int part = 0; part < std::ssize(partition->parts); ++part) {
-    const Task& task = partition->parts[part].task;
+    Task task = partition->parts[part].task;
     const KernelCode& code = *solutions[partition->folding.size() + part];
     for (const auto& [operand, packing] : code.packings)
-      packer.pack(partition->filters.at(task.buffers[operand]), packing, task.buffers[operand]);
-    plan.append(code, task);
-    for (Step& step : std::span(plan.steps).last(code.steps.size())) step.part = part;
+      task.buffers[operand] = packer.pack(partition->filters.at(task.buffers[operand]), packing, task.buffers[operand]);
+    plan.append(code, task, partition->parts[part].runs_if);
+    const Size extent = elements(task.problem.anchor().shape);
+    for (Step& step : std::span(plan.steps).last(code.steps.size())) {
+      step.part = part;
+      if (task.problem.is_resized) step.multiplies *= real(extent.with_dims(task.dims).hint()) / real(extent.hint());
+    }
   }
   place_constants(plan);
   place_temporaries(plan);

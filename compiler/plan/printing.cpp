@@ -45,8 +45,10 @@ std::string table_of_steps(const Plan& plan) {
   const double seconds = plan.seconds();
   std::vector<std::vector<std::string>> rows{{"step", "layers", "kernel", "result", "est. ms", "share"}};
   for (const Step& step : plan.steps) {
-    rows.push_back({str(rows.size() - 1), layers_of(plan, step), plan.name_of(step), bracketed(hints(step.shape)),
-                    fixed_text(step.seconds * 1e3, 4), fixed_text(100 * step.seconds / seconds, 1) + "%"});
+    if (step.runs_if.hint() < 0) continue;
+    rows.push_back({str(&step - plan.steps.data()), layers_of(plan, step), plan.name_of(step),
+                    bracketed(hints(step.shape)), fixed_text(step.seconds * 1e3, 4),
+                    fixed_text(100 * step.seconds / seconds, 1) + "%"});
   }
   rows.push_back({"all", "", "", "", fixed_text(seconds * 1e3, 4)});
   return tabulate(rows, "rlllrr");
@@ -66,6 +68,10 @@ std::string describe_step(const Plan& plan, size_t index) {
   std::erase_if(reads, [&](BufferId id) { return llvm::is_contained(step.writes, id); });
   std::string text =
       str("  step ", index, " reads ", names_of(plan, reads), "; writes ", names_of(plan, step.writes), "\n");
+  if (step.runs_if != 0) {
+    const KernelProblem& problem = plan.partition->parts[step.part].task.problem;
+    text += str("    runs only at some sizes; its schedule is for ", bracketed(hints(problem.anchor().shape)), "\n");
+  }
   if (step.launch() == nullptr) return text + "    stops here: cuDNN runs the convolution alone\n";
   if (index + 1 < plan.steps.size() && plan.steps[index + 1].part == step.part)
     return str(text, "    stops here: step ", index + 1, " reads the result from memory\n");

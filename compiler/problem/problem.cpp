@@ -85,7 +85,7 @@ bool KernelProblem::changes_layout() const {
 }
 
 std::string describe(const KernelProblem& problem) {
-  std::string text = str("dims ", bracketed(problem.dim_hints), "\n");
+  std::string text = str("dims ", bracketed(problem.dim_hints), problem.is_resized ? " only\n" : "\n");
   for (size_t i = 0; i < problem.operands.size(); ++i)
     text += str("operand ", i, ": ", problem.operands[i].text(), "\n");
   for (size_t i = 0; i < problem.results.size(); ++i) text += str("result ", i, ": ", problem.results[i].text(), "\n");

@@ -14,6 +14,8 @@ struct KernelProblem {
   std::vector<View> operands, results;
   /// The sizes to tune for. Its dims are numbered as it first uses them.
   Ints dim_hints;
+  /// It stands in for a problem with other hints, at sizes near its own.
+  bool is_resized = false;
 
   [[nodiscard]] const ir::Node& anchor() const { return graph[group.anchor]; }
   [[nodiscard]] bool convolves() const { return anchor().as<ir::Convolution>() != nullptr; }

@@ -21,7 +21,7 @@ Found ask_families(const KernelProblem& problem, const Target& target, const Sea
     const Route barring = family->convolutions == Family::ByLibrary ? Route::Fused : Route::Cudnn;
     if (problem.convolves() != (family->convolutions != Family::None)) continue;
     if ((problem.group.kind == Group::Chain) != (family->convolutions == Family::Chained)) continue;
-    if (problem.convolves() && options.route == barring) continue;
+    if (problem.convolves() && (problem.is_resized ? Route::Fused : options.route) == barring) continue;
     const std::string refusal = family->offer(problem, target, offers);
     if (!refusal.empty()) refusals += str("\n  ", family->name, ": ", refusal);
   }

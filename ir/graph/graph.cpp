@@ -89,6 +89,11 @@ NodeId Graph::add(Node node) {
   return place->second;
 }
 
+void Graph::add_as_it_is(Node node) {
+  ids_.try_emplace(describe(node), size());
+  nodes_.push_back(std::move(node));
+}
+
 NodeId Graph::constant(float value) { return add({Constant{value}, {}, {}}); }
 
 NodeId Graph::extent(const Size& size) {

@@ -134,6 +134,8 @@ class Graph {
 
   /// Returns the existing node if there is an equal one.
   NodeId add(Node node);
+  /// For the copy of a graph, whose nodes must keep their numbers and their dtypes.
+  void add_as_it_is(Node node);
   NodeId constant(float value);
   NodeId extent(const Size& size);
   NodeId apply(std::string_view function, const std::vector<NodeId>& operands);

@@ -79,6 +79,7 @@ void fields(Archive& io, Step& step) {
   io("buffers", step.buffers);
   io("writes", step.writes);
   io("overwritable", step.overwritable);
+  io("runs_if", step.runs_if);
   io("ops", step.ops);
   io("schedule", step.schedule);
   io("notes", step.notes);
@@ -126,8 +127,14 @@ void fields(Archive& io, std::pair<BufferId, Packing>& entry) {
   io("padded_span", entry.second.padded_span);
 }
 
+void fields(Archive& io, SizeRange& range) {
+  io("dim_hints", range.dim_hints);
+  io("border", range.border);
+}
+
 void fields(Archive& io, KernelCode& code) {
   fields(io, static_cast<Routine&>(code));
+  io("size_ranges", code.size_ranges);
   std::vector<std::pair<BufferId, Packing>> packings(code.packings.begin(), code.packings.end());
   io("packings", packings);
   code.packings = {packings.begin(), packings.end()};

@@ -37,7 +37,7 @@ Geometry geometry_of(const ir::Spec& spec, const compiler::Plan& plan, const Int
   for (size_t i = 0; i < plan.steps.size(); ++i) {
     const compiler::Step& step = plan.steps[i];
     const auto holds_nothing = [&](compiler::BufferId id) { return is_empty(plan.buffers[id].shape); };
-    if (is_empty(step.shape) || llvm::all_of(step.writes, holds_nothing)) continue;
+    if (step.runs_if.at(dims) < 0 || is_empty(step.shape) || llvm::all_of(step.writes, holds_nothing)) continue;
     const compiler::Launch* launch = step.launch();
     geometry.steps[i] =
         launch == nullptr

@@ -21,40 +21,52 @@ llvm::SmallVector<int64_t, 32> dims_and_pointers(const Arguments& arguments) {
 
 }  // namespace
 
-bool Replay::pays(const compiler::Plan& plan) { return !stretches_of(plan).empty() && has_graph_builder(); }
+bool Replay::pays(const compiler::Plan& plan) {
+  const auto runs = [&](size_t index) { return plan.steps[index].runs_if.hint() >= 0; };
+  return !stretches_of(plan, runs).empty() && has_graph_builder();
+}
 
-std::vector<Replay::Stretch> Replay::stretches_of(const compiler::Plan& plan) {
-  std::vector<Stretch> stretches;
-  for (size_t first = 0, end = 0; end <= plan.steps.size(); ++end) {
-    const compiler::Launch* launch = end < plan.steps.size() ? plan.steps[end].launch() : nullptr;
-    if (launch != nullptr && launch->cluster_blocks == 1) continue;
-    if (end - first >= kShortestStretch) stretches.push_back({first, end});
-    first = end + 1;
+std::vector<Replay::Stretch> Replay::stretches_of(const compiler::Plan& plan, const std::function<bool(size_t)>& runs) {
+  std::vector<Stretch> stretches(1);
+  for (size_t index = 0; index < plan.steps.size(); ++index) {
+    const compiler::Launch* launch = plan.steps[index].launch();
+    if (launch != nullptr && !runs(index)) continue;
+    if (launch != nullptr && launch->cluster_blocks == 1) {
+      stretches.back().steps.push_back(index);
+    } else {
+      stretches.emplace_back();
+    }
   }
+  std::erase_if(stretches, [](const Stretch& stretch) { return stretch.steps.size() < kShortestStretch; });
   return stretches;
 }
 
-Replay::Replay(const Executable& executable) : executable_(executable), stretches_(stretches_of(*executable.plan())) {}
+Replay::Replay(const Executable& executable) : executable_(executable) {}
 
 Replay::~Replay() {
   const Context::Aside aside(executable_.context());
   stretches_.clear();
 }
 
+std::span<Replay::Stretch> Replay::stretches_for(const Geometry& geometry) {
+  modules_.clear();
+  for (const Geometry::Step& step : geometry.steps) modules_.push_back(step.module);
+  const auto [known, is_new] = stretches_.try_emplace(modules_);
+  // A graph is dear to build, so the first run does without.
+  if (is_new)
+    known->second = stretches_of(*executable_.plan(), [&](size_t index) { return modules_[index] != nullptr; });
+  return is_new ? std::span<Stretch>() : known->second;
+}
+
 void Replay::launch(const Arguments& arguments, CUstream stream) {
-  const std::span<const Geometry::Step> steps = arguments.geometry.steps;
-  const auto is_usual = [](const Geometry::Step& step) { return step.blocks > 0 && !step.is_wide; };
   const std::lock_guard lock(mutex_);
   size_t next = 0;
-  for (Stretch& stretch : stretches_) {
-    // A graph is dear to build, so the first run does without.
-    if (!has_run_ || !llvm::all_of(steps.subspan(stretch.first, stretch.end - stretch.first), is_usual)) continue;
-    for (; next < stretch.first; ++next) executable_.launch_step(next, arguments, stream);
+  for (Stretch& stretch : stretches_for(arguments.geometry)) {
+    for (; next < stretch.steps.front(); ++next) executable_.launch_step(next, arguments, stream);
     replay(stretch, arguments, stream);
-    next = stretch.end;
+    next = stretch.steps.back() + 1;
   }
-  for (; next < steps.size(); ++next) executable_.launch_step(next, arguments, stream);
-  has_run_ = true;
+  for (; next < arguments.geometry.steps.size(); ++next) executable_.launch_step(next, arguments, stream);
 }
 
 void Replay::replay(Stretch& stretch, const Arguments& arguments, CUstream stream) const {
@@ -71,7 +83,7 @@ void Replay::build(Stretch& stretch, const Arguments& arguments) const {
   const Context::Aside aside(executable_.context());
   stretch.graph = new_graph();
   stretch.nodes.clear();
-  for (size_t index = stretch.first; index < stretch.end; ++index) {
+  for (const size_t index : stretch.steps) {
     const Geometry::Step& sized = arguments.geometry.steps[index];
     KernelArguments::Block block;
     const std::span<const int64_t> words = executable_.fill_arguments(index, arguments, block);
@@ -85,9 +97,10 @@ void Replay::build(Stretch& stretch, const Arguments& arguments) const {
 }
 
 void Replay::update(Stretch& stretch, const Arguments& arguments) const {
-  for (size_t index = stretch.first; index < stretch.end; ++index) {
+  for (size_t place = 0; place < stretch.steps.size(); ++place) {
+    const size_t index = stretch.steps[place];
     const Geometry::Step& sized = arguments.geometry.steps[index];
-    Node& held = stretch.nodes[index - stretch.first];
+    Node& held = stretch.nodes[place];
     KernelArguments::Block block;
     const std::span<const int64_t> words = executable_.fill_arguments(index, arguments, block);
     if (held.blocks == sized.blocks && std::ranges::equal(words, held.words)) continue;

@@ -28,7 +28,8 @@ class Replay {
   };
 
   struct Stretch {
-    size_t first, end;
+    /// Those that run.
+    std::vector<size_t> steps = {};
     std::vector<Node> nodes = {};
     Owned<CUgraph> graph{nullptr, nullptr};
     Owned<CUgraphExec> executable{nullptr, nullptr};
@@ -36,15 +37,18 @@ class Replay {
     Ints given = {};
   };
 
-  static std::vector<Stretch> stretches_of(const compiler::Plan& plan);
+  static std::vector<Stretch> stretches_of(const compiler::Plan& plan, const std::function<bool(size_t)>& runs);
+  std::span<Stretch> stretches_for(const Geometry& geometry);
   void build(Stretch& stretch, const Arguments& arguments) const;
   void update(Stretch& stretch, const Arguments& arguments) const;
   void replay(Stretch& stretch, const Arguments& arguments, CUstream stream) const;
 
   const Executable& executable_;
   std::mutex mutex_;
-  std::vector<Stretch> stretches_;
-  bool has_run_ = false;
+  /// By the module of each step, since other sizes may run other kernels.
+  std::map<std::vector<const Module*>, std::vector<Stretch>> stretches_;
+  /// Of the last run, so that a run allocates nothing.
+  std::vector<const Module*> modules_;
 };
 
 }  // namespace upfuse::runtime

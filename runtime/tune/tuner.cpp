@@ -31,7 +31,8 @@ std::vector<Schedule> list_candidates(const compiler::KernelProblem& problem, co
                                       const compiler::SearchOptions& options) {
   std::vector<Schedule> candidates = find_schedules(problem, target, options, kPromising);
   const bool is_one_convolution = problem.convolves() && problem.group.kind == compiler::Group::Tile;
-  if (!is_one_convolution || options.route != compiler::Route::Auto || !options.schedule.empty()) return candidates;
+  if (!is_one_convolution || problem.is_resized || options.route != compiler::Route::Auto || !options.schedule.empty())
+    return candidates;
   const std::string first = candidates[0].words;
   // A slow cuDNN must not be passed over, nor must a fast one hide the generated kernels.
   candidates = find_schedules(problem, target, {compiler::Route::Fused}, kPromising);

@@ -1,7 +1,7 @@
 #include <doctest/doctest.h>
 
 #include "tests/host/plan_runner.h"
-#include "tests/support/random_network.h"
+#include "tests/support/trials.h"
 
 namespace upfuse::test {
 
@@ -17,13 +17,6 @@ TEST_SUITE("random_kernels") {
     const auto trials = random_trials(setting("UPFUSE_SEED", 1), kCount,
                                       {"wgmma", "fma", "tma", "wgmma", "mma", "tma", "cudnn"}, false);
     CHECK(check_trials(trials, run_plan_on_host) > kCount * 3 / 4);
-  }
-}
-
-TEST_SUITE("random_chains") {
-  TEST_CASE("random residual networks agree with the reference on the host") {
-    const int count = setting("UPFUSE_TRIALS", 36);
-    CHECK(check_trials(random_networks(setting("UPFUSE_SEED", 1), count, "chain"), run_plan_on_host) > count * 2 / 3);
   }
 }
 

@@ -1,0 +1,66 @@
+#include <doctest/doctest.h>
+
+#include <set>
+
+#include "ir/spec/reader.h"
+#include "ir/text.h"
+#include "runtime/execute/geometry.h"
+#include "tests/host/plan_runner.h"
+#include "tests/support/trials.h"
+
+namespace upfuse::test {
+namespace {
+
+std::string layer(const std::string& dims, const std::string& shape, int outputs) {
+  return str("{dtype: float16, layout: channels_last, dims: {", dims, "}, inputs: {x: ", shape,
+             "}, ops: [conv: {out_channels: ", outputs, ", kernel_size: 3, padding: 1}, relu]}");
+}
+
+std::vector<std::string> schedules_at(const ir::Spec& spec, const compiler::Plan& plan, const Ints& dims) {
+  const runtime::Geometry geometry = runtime::geometry_of(spec, plan, dims);
+  std::vector<std::string> schedules;
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
+    if (geometry.steps[i].blocks > 0 && plan.steps[i].multiplies > 0) schedules.push_back(plan.steps[i].schedule);
+  }
+  return schedules;
+}
+
+}  // namespace
+
+TEST_SUITE("size_ranges") {
+  TEST_CASE("each size runs exactly one of a few schedules") {
+    const ir::Spec spec = ir::read_spec(layer("w: 8192", "[1, 512, w]", 512), "test");
+    const compiler::Plan plan = plan_for(spec, "", {});
+    std::set<std::string> used;
+    for (int64_t width = 1; width < 1000000; width += 1 + width / 16) {
+      const std::vector<std::string> schedules = schedules_at(spec, plan, {width});
+      REQUIRE(schedules.size() == 1);
+      used.insert(schedules[0]);
+    }
+    CHECK(used.size() >= 2);
+    CHECK(used.size() <= 5);
+    const ir::Spec fixed = ir::read_spec(layer("", "[1, 512, 8192]", 512), "test");
+    CHECK(schedules_at(spec, plan, {8192})[0] == plan_for(fixed, "", {}).steps[0].schedule);
+    // The shares of a sum that small sizes split take no memory at large ones.
+    CHECK(runtime::geometry_of(spec, plan, {500000}).workspace_bytes == 0);
+  }
+
+  TEST_CASE("the user's words hold for all sizes") {
+    CHECK(plan_for(ir::read_spec(layer("w: 8192", "[1, 512, w]", 512), "test"), "tma", {}).steps.size() == 1);
+  }
+
+  TEST_CASE("results are right on both sides of each border") {
+    const std::string text = layer("w: 512", "[1, 256, w]", 64);
+    const ir::Spec spec = ir::read_spec(text, "test");
+    const compiler::Plan plan = plan_for(spec, "");
+    Trial trial{text};
+    for (int64_t width = 1; width < 2048; ++width) {
+      if (schedules_at(spec, plan, {width}) != schedules_at(spec, plan, {width + 1}))
+        trial.dims.insert(trial.dims.end(), {{width}, {width + 1}});
+    }
+    REQUIRE(!trial.dims.empty());
+    CHECK(check_trials({trial}, run_plan_on_host) == 1);
+  }
+}
+
+}  // namespace upfuse::test
