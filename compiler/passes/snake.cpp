@@ -24,6 +24,7 @@ Replacement frequency_of(Graph& graph, NodeId square, NodeId x) {
 
 Replacement snake_of(const Match& match, NodeId x, NodeId term) {
   Graph& graph = match.graph;
+  if (graph[x].known_at_bind) return {};
   const auto snake = [&](NodeId frequency, NodeId amplitude) {
     Node node = match.node;
     node.detail = Pointwise{&function_named("snake")};

@@ -45,10 +45,11 @@ std::string table_of_steps(const Plan& plan) {
   const double seconds = plan.seconds();
   std::vector<std::vector<std::string>> rows{{"step", "layers", "kernel", "result", "est. ms", "share"}};
   for (const Step& step : plan.steps) {
-    if (step.runs_if.hint() < 0) continue;
-    rows.push_back({str(&step - plan.steps.data()), layers_of(plan, step), plan.name_of(step),
-                    bracketed(hints(step.shape)), fixed_text(step.seconds * 1e3, 4),
-                    fixed_text(100 * step.seconds / seconds, 1) + "%"});
+    rows.push_back({str(rows.size() - 1), layers_of(plan, step), plan.name_of(step), bracketed(hints(step.shape)),
+                    fixed_text(step.seconds * 1e3, 4), fixed_text(100 * step.seconds / seconds, 1) + "%"});
+    if (step.runs_if.hint() >= 0) continue;
+    rows.back().resize(3);
+    rows.back().push_back("at other sizes");
   }
   rows.push_back({"all", "", "", "", fixed_text(seconds * 1e3, 4)});
   return tabulate(rows, "rlllrr");

@@ -58,7 +58,8 @@ TEST_SUITE("movement") {
              str("pixel_unshuffle: 2, flip: 3, ", kConv),
          }) {
       const std::string spec = spec_text(str("dtype: float16, layout: channels_last, ", kImage), ops);
-      CHECK_MESSAGE(plan_for(ir::read_spec(spec, "test"), "").steps.size() == 1, ops);
+      const auto runs = [](const compiler::Step& step) { return step.runs_if.hint() >= 0; };
+      CHECK_MESSAGE(std::ranges::count_if(plan_for(ir::read_spec(spec, "test"), "").steps, runs) == 1, ops);
       for (const char* route : {"wgmma", "fma", "cudnn"}) trials.push_back({spec, route, 0, {{2, 6, 10}, {1, 2, 18}}});
     }
     check_all(trials);

@@ -207,7 +207,7 @@ TEST_SUITE("planning") {
 
   TEST_CASE("equal layers are one problem and one kernel, wherever they stand and whatever their dims are called") {
     const std::string layers =
-        join(std::vector<std::string>(12, "conv: {out_channels: 8, kernel_size: 3, padding: 1}, relu"));
+        join(std::vector<std::string>(12, "conv: {out_channels: 16, kernel_size: 3, padding: 1, groups: 2}, relu"));
     const auto problems_of = [](const std::string& yaml) {
       std::set<std::string> texts;
       size_t asked = 0;
@@ -227,11 +227,11 @@ TEST_SUITE("planning") {
       return texts;
     };
     const std::set<std::string> plain =
-        problems_of(str("{dims: {n: 40}, inputs: {x: [2, 8, n]}, ops: [", layers, "]}"));
+        problems_of(str("{dims: {n: 40}, inputs: {x: [2, 16, n]}, ops: [", layers, "]}"));
     // The first reads the spec's layout, and the last writes it.
     CHECK(plain.size() == 3);
     const std::set<std::string> other =
-        problems_of(str("{dims: {m: 5, length: 40}, inputs: {a: [m], b: [2, 8, length]}, outputs: [t, y], ops: [tanh: "
+        problems_of(str("{dims: {m: 5, length: 40}, inputs: {a: [m], b: [2, 16, length]}, outputs: [t, y], ops: [tanh: "
                         "{name: t}, elu: {input: b}, ",
                         layers, ", neg: {name: y}]}"));
     CHECK(std::ranges::count_if(plain, [&](const std::string& text) { return other.contains(text); }) == 1);
@@ -251,10 +251,10 @@ TEST_SUITE("planning") {
     };
     const std::string narrowing = ", conv: {out_channels: 1, kernel_size: 1}";
     constexpr int64_t kTemporaryBytes = int64_t{2} * 64 * 8 * 4;
-    CHECK(plan_for(spec_of(chain(6) + narrowing), "").workspace_bytes.hint() == 2 * kTemporaryBytes);
+    CHECK(plan_for(spec_of(chain(6) + narrowing), "wgmma").workspace_bytes.hint() == 2 * kTemporaryBytes);
     // An output that is not yet written serves as one of the two.
-    CHECK(plan_for(spec_of(chain(5)), "").workspace_bytes.hint() == kTemporaryBytes);
-    CHECK(check_trials({{spec_text(chain(5))}}, run_plan_on_host) == 1);
+    CHECK(plan_for(spec_of(chain(5)), "wgmma").workspace_bytes.hint() == kTemporaryBytes);
+    CHECK(check_trials({{spec_text(chain(5)), "wgmma"}}, run_plan_on_host) == 1);
   }
 
   TEST_CASE("a learned input is spread out for cuDNN like any other") {

@@ -135,7 +135,7 @@ TEST_SUITE("gpu_server") {
     pipeline.bind(pipeline.spec().random_weights());
     const OwnStream stream;
     std::vector<Request> requests;
-    for (const int64_t length : {64, 64, 64, 5, 3000, 3000, 64})
+    for (const int64_t length : {64, 64, 64, 5, 3000, 3000, 200000, 200001, 64})
       requests.emplace_back(pipeline, Dims{{"length", length}}, requests.size());
     for (const Request& request : requests) request.run(pipeline, stream.get(), true);
     for (const Request& request : requests) CHECK(request.is_right());

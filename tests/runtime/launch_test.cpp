@@ -78,6 +78,11 @@ TEST_SUITE("launches") {
                            {{}, request.workspace.data(), request.workspace.info().bytes()});
             }) == "change a node on 0\nreplay" + on(stream));
       CHECK(count(calls_of(longer), "change a node") == kernels);
+      // Other sizes have other kernels, and so a graph of their own.
+      const Request longest(pipeline, {{"length", 1000000}});
+      CHECK(count(calls_of(longest), "launch") == kernels);
+      CHECK(count(calls_of(longest), "add a node") == 1);
+      CHECK(calls_of(longer) == "replay" + on(stream));
       stream.capture_and_replay([&] { CHECK(count(calls_of(request), "launch") == kernels); }, [] {});
     }
     CHECK(gpu->live_objects == objects);

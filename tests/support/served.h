@@ -15,7 +15,7 @@ inputs: {x: [batch, 8, length]}
 ops:
   - conv_transpose: {name: up, out_channels: 8, kernel_size: 4, stride: 2, padding: 1}
   - relu
-  - conv: {name: head, out_channels: 4, kernel_size: 5}
+  - conv: {name: head, out_channels: 4, kernel_size: 5, groups: 2}
 )";
 
 /// It has enough kernels to be replayed as a graph.
@@ -23,8 +23,8 @@ constexpr const char* kLongSpec = R"(
 dtype: float16
 dims: {batch: 2, length: 64}
 inputs: {x: [batch, 8, length]}
-ops: [conv: &layer {out_channels: 8, kernel_size: 3, padding: 1}, conv: *layer, conv: *layer, conv: *layer,
-      conv: *layer, conv: *layer, conv: *layer, conv: *layer, conv: *layer, tanh]
+ops: [conv: &layer {out_channels: 8, kernel_size: 3, padding: 1, groups: 2}, conv: *layer, conv: *layer,
+      conv: *layer, conv: *layer, conv: *layer, conv: *layer, conv: *layer, conv: *layer, tanh]
 )";
 
 /// Like most callers' streams, it does not wait for the default one.

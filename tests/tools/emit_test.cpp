@@ -43,7 +43,7 @@ TEST_SUITE("stages") {
   TEST_CASE("the plan explains each kernel") {
     const ScratchFolder folder;
     const std::string plan = emit(folder, {"--stage", "plan", "--backend", "fused"});
-    const size_t steps = matches("\n +([0-9]+)  [^\n]*%", plan).size();
+    const size_t steps = matches("\n +([0-9]+)  [^\n]*(%|at other sizes)", plan).size();
     CHECK(plan.starts_with("step  layers"));
     REQUIRE(steps > 1);
     for (const char* pattern :
