@@ -52,6 +52,11 @@ std::string Program::ir() const { return describe(plan_->partition->graph); }
 std::string Program::plan() const { return describe(*plan_); }
 std::string Program::dot() const { return draw(*plan_); }
 
+bool Program::generates_convolutions() const {
+  return std::ranges::any_of(
+      plan_->steps, [](const compiler::Step& step) { return step.launch() != nullptr && step.multiplies > 0; });
+}
+
 std::string Program::explain() const {
   const std::vector<size_t> steps = first_launches(*plan_);
   const std::vector<SourceFile> registers = files_of(*plan_, "", options_, [&](const std::string& source) {

@@ -1,6 +1,6 @@
 """What a pipeline spec means, written as PyTorch calls.
 
-It assumes a valid spec: error messages are upfuse's job.
+It assumes a valid spec, with no formulas in its ops and no `dtypes`: error messages are upfuse's job.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ BINARY = {
     "pow": torch.pow,
     "minimum": torch.minimum,
     "maximum": torch.maximum,
+    **{name: getattr(torch, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
 }
 ACTIVATIONS = (
     "relu",
@@ -41,7 +42,10 @@ ACTIVATIONS = (
 )
 MATH = ("sigmoid", "tanh", "clamp", "exp", "log", "sqrt", "rsqrt", "reciprocal", "abs", "neg", "sin", "cos", "erf")
 REDUCTIONS = ("sum", "mean", "amax", "amin", "logsumexp")
-UNARY = {**{n: getattr(F, n) for n in ACTIVATIONS}, **{n: getattr(torch, n) for n in MATH + REDUCTIONS}}
+UNARY = {
+    **{n: getattr(F, n) for n in (*ACTIVATIONS, "glu", "interpolate", "pixel_shuffle", "pixel_unshuffle", "pad")},
+    **{n: getattr(torch, n) for n in (*MATH, *REDUCTIONS, "reshape", "permute", "repeat_interleave")},
+}
 
 # `- op: value` is short for `- op: {<this key>: value}`.
 SHORTHAND = {
@@ -57,6 +61,15 @@ SHORTHAND = {
     "adaptive_avg_pool": "output_size",
     "group_norm": "num_groups",
     "pad": "pad",
+    "linear": "out_features",
+    "to": "dtype",
+    "glu": "dim",
+    "rms_norm": "dim",
+    "flip": "dims",
+    "permute": "dims",
+    "reshape": "shape",
+    "pixel_shuffle": "upscale_factor",
+    "pixel_unshuffle": "downscale_factor",
 }
 
 
@@ -113,12 +126,26 @@ def _apply(op: Op, x: torch.Tensor, values: Tensors, weight: Callable[..., torch
         bound = math.sqrt(3 / (cin // groups * max(1, math.prod(k) / phases)))  # outputs near unit variance
         w = weight("weight", shape, -bound, bound)
         b = weight("bias", [cout], -0.5, 0.5) if a.pop("bias", True) else None
+        if (mode := a.pop("padding_mode", "zeros")) != "zeros":
+            window = {key: a[key] for key in ("stride", "padding", "dilation") if key in a}
+            layer = getattr(torch.nn, f"Conv{nd}d")(1, 1, k, **window, device="meta")
+            x, a = F.pad(x, layer._reversed_padding_repeated_twice, mode), a | {"padding": 0}
         return getattr(F, f"{kind}{nd}d")(x, w, b, **a)
+    if kind == "linear":
+        dim, shape = a.get("dim", -1), [a["out_features"], x.shape[a.get("dim", -1)]]
+        w = weight("weight", shape, -math.sqrt(3 / shape[1]), math.sqrt(3 / shape[1]))
+        b = weight("bias", shape[:1], -0.5, 0.5) if a.get("bias", True) else None
+        return F.linear(x.movedim(dim, -1), w, b).movedim(-1, dim)
+    if kind == "where":
+        condition, other = (values[a[key]] if isinstance(a[key], str) else a[key] for key in ("condition", "other"))
+        return torch.where(torch.as_tensor(condition) != 0, x, other)
+    if kind == "to":
+        return x
     if kind in BINARY:
         other = values[a["other"]] if isinstance(a["other"], str) else a["other"]
         if kind in ("minimum", "maximum") and not isinstance(other, torch.Tensor):
             return x.clamp(max=other) if kind == "minimum" else x.clamp(min=other)
-        return BINARY[kind](x, other)
+        return BINARY[kind](x, other).to(x.dtype)
     if kind in UNARY:
         return UNARY[kind](x, **a)
     if kind == "prelu":
@@ -145,10 +172,15 @@ def _apply(op: Op, x: torch.Tensor, values: Tensors, weight: Callable[..., torch
         shape = [x.shape[d] for d in dims]
         scale, shift = affine(shape, a.get("affine", True))
         return _over_dims(x, dims, lambda t: F.layer_norm(t, shape, scale, shift, eps))
+    if kind == "rms_norm":
+        dims = _dims(a.get("dim", -1), x.dim())
+        shape = [x.shape[d] for d in dims]
+        scale = weight("weight", shape, 0.5, 1.5) if a.get("affine", True) else None
+        return _over_dims(x, dims, lambda t: F.rms_norm(t, shape, scale, a.get("eps", 2**-23)))
+    if kind == "flip":
+        return x.flip(_dims(a["dims"], x.dim()))
     if kind == "slice":
-        return x[(slice(None),) * (a["dim"] % x.dim()) + (slice(a.get("start"), a.get("end")),)]
-    if kind == "pad":
-        return F.pad(x, **a)
+        return x[(slice(None),) * (a["dim"] % x.dim()) + (slice(a.get("start"), a.get("end"), a.get("step")),)]
     if kind == "cat":
         return torch.cat([values[n] for n in a["inputs"]], a.get("dim", 1))
     raise ValueError(f"unknown op {kind}")

@@ -29,6 +29,8 @@ class UPFUSE_API Program {
   [[nodiscard]] std::string explain() const;
   /// The graph with its fusion groups, for Graphviz.
   [[nodiscard]] std::string dot() const;
+  /// False if it leaves all its convolutions to cuDNN.
+  [[nodiscard]] bool generates_convolutions() const;
   /// One file for each distinct kernel that a run launches.
   [[nodiscard]] std::vector<SourceFile> sources() const;
   /// These two run NVRTC.

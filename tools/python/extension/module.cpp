@@ -144,6 +144,12 @@ void define_pipeline(nb::module_& module) {
 
   module.def(
       "typical_plan", [](const Spec& spec, const Options& options) { return Program(spec, options).plan(); }, slow);
+  module.def(
+      "generates_convolutions",
+      [](const Spec& spec, const std::string& architecture) {
+        return Program(spec, {}, architecture).generates_convolutions();
+      },
+      slow);
 }
 
 void define_module(nb::module_& module) {

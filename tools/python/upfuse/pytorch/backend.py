@@ -81,7 +81,8 @@ def warn_of_nothing(module: GraphModule, found: Partition) -> None:
 
 def replace_regions(module: GraphModule, settings: Settings, pipeline_options: dict[str, Any]) -> list[Runner]:
     graph = DynamoGraph()
-    found = partition(module, graph, settings.cpu_reference)
+    # Options overrule the estimates.
+    found = partition(module, graph, settings.cpu_reference, takes_slower=bool(pipeline_options))
     if not found.regions:
         warn_of_nothing(module, found)
     runners = [Runner(region, settings.compare_weights, pipeline_options) for region in found.regions]

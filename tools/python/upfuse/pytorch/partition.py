@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch.fx import GraphModule, Node
 
-from upfuse._core import Error
+from upfuse._core import Error, Spec, generates_convolutions
 from upfuse.pytorch.dynamo import DynamoGraph, is_convolution, is_shape, place_of
 from upfuse.pytorch.gradients import needs_gradients
 from upfuse.pytorch.graphs import Unsupported, example
@@ -174,15 +174,25 @@ def require_servable(anchor: Node, has_gradients: bool, takes_cpu: bool) -> None
         raise Unsupported(f"upfuse runs on NVIDIA GPUs, and leaves tensors on the device '{device}' to PyTorch")
 
 
-def partition(module: GraphModule, graph: DynamoGraph, takes_cpu: bool) -> Partition:
+def is_quicker(region: Region, device: torch.device) -> bool:
+    """With only cuDNN's convolutions it runs what PyTorch would, but keeps PyTorch from fusing across its ends."""
+    major, minor = torch.cuda.get_device_capability(device) if device.type == "cuda" else (9, 0)
+    return generates_convolutions(Spec.from_string(region.written.yaml), f"sm_{major}{minor}")
+
+
+def partition(module: GraphModule, graph: DynamoGraph, takes_cpu: bool, takes_slower: bool = False) -> Partition:
     convolutions = [node for node in module.graph.nodes if is_convolution(node)]
     has_gradients = bool(convolutions) and needs_gradients(module)
     found = Partition([], {})
     taken: set[Node] = set()
-    for anchor in (node for node in convolutions if node not in taken):
+    for anchor in (node for node in convolutions if node not in taken and node not in found.kept):
         try:
             require_servable(anchor, has_gradients, takes_cpu)
             region = RegionFinder(graph, anchor, taken).find()
+            if not takes_slower and not is_quicker(region, example(anchor).device):
+                reason_to_keep = "cuDNN is estimated to be quickest for it, and PyTorch calls that itself"
+                found.kept.update(dict.fromkeys(filter(is_convolution, region.nodes), reason_to_keep))
+                raise Unsupported(reason_to_keep)
         except Error as reason:
             log.info("PyTorch keeps %s: %s", place_of(anchor), reason)
             found.kept[anchor] = str(reason)
