@@ -23,8 +23,8 @@ constexpr const char* kLongSpec = R"(
 dtype: float16
 dims: {batch: 2, length: 64}
 inputs: {x: [batch, 8, length]}
-ops: [conv: &layer {out_channels: 8, kernel_size: 3, padding: 1, groups: 2}, conv: *layer, conv: *layer,
-      conv: *layer, conv: *layer, conv: *layer, conv: *layer, conv: *layer, conv: *layer, tanh]
+ops: [conv: &layer {out_channels: 8, kernel_size: 3, padding: 1, padding_mode: circular}, conv: *layer,
+      conv: *layer, conv: *layer, conv: *layer, conv: *layer, conv: *layer, conv: *layer, conv: *layer, tanh]
 )";
 
 /// Like most callers' streams, it does not wait for the default one.

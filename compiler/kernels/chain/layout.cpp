@@ -62,8 +62,11 @@ void ChainLayout::place_fills(const Chain& chain, const ChainSchedule& s) {
     const Fill& fill = chain.fills[i];
     const Stretch& reads = fill.stretch;
     margin = std::max({margin, -reads.first[1] * s.pitch - reads.first[2], reads.last[1] * s.pitch + reads.last[2]});
-    auto buffer = llvm::find_if(
-        buffers, [&](const Buffer& own) { return chain.fills[own.fills.back()].last_reader < fill.writer; });
+    // With another vector, lanes would write where others did, and compute-sanitizer misses what orders them.
+    auto buffer = llvm::find_if(buffers, [&](const Buffer& own) {
+      const Fill& last = chain.fills[own.fills.back()];
+      return last.last_reader < fill.writer && chain.links[last.writer].vector == chain.links[fill.writer].vector;
+    });
     if (buffer == buffers.end()) buffer = buffers.emplace(buffer);
     buffer->fills.push_back(i);
     buffer->units = std::max(buffer->units, chain.links[fill.writer].columns * chain.element_bytes() / 16);
