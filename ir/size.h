@@ -56,6 +56,8 @@ class Size {
 
   /// A C++ expression in `dim0`, `dim1`, ..., or in `names` when given. Coordinates are `i0`, `i1`, ...
   [[nodiscard]] std::string text(std::span<const std::string> names = {}) const;
+  /// As a spec writes it, with these names for the dims.
+  [[nodiscard]] std::string formula(std::span<const std::string> names) const;
   /// An `int` expression of these `int` coordinates, for a value that fits one.
   [[nodiscard]] std::string int_text(std::span<const std::string> coordinates = {}) const;
   /// For storing: "3 dim0 2 * +".

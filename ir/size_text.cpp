@@ -1,4 +1,4 @@
-// Sizes as C++ expressions, and as the postfix text that bundles store.
+// Sizes as C++ expressions, as formulas of a spec, and as the postfix text that bundles store.
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>
@@ -17,6 +17,7 @@ class SizePrinter {
   std::span<const std::string> dims = {}, coordinates = {};
   /// Parts without coordinates are narrowed to `int`, or else the coordinates are widened.
   bool narrows = false, widens = false;
+  bool writes_python = false;
 
   /// Whether some dividend or product might not fit an `int`.
   static bool needs_64_bits(const Size& size) {
@@ -87,9 +88,9 @@ class SizePrinter {
       return widens ? str("i64(", name, ")") : name;
     }
     if (atom.kind == Atom::Quotient) {
-      if (!atom.has_coordinates || atom.range.low < 0)
+      if (!writes_python && (!atom.has_coordinates || atom.range.low < 0))
         return str("floor_div(", sum(atom.parts[0]), ", ", atom.number, ")");
-      const std::string text = str(factor(atom.parts[0]), " / ", atom.number);
+      const std::string text = str(factor(atom.parts[0]), writes_python ? " // " : " / ", atom.number);
       return is_bare ? text : str("(", text, ")");
     }
     if (atom.kind == Atom::Ratio) return str("floor_div(", sum(atom.parts[0]), ", ", sum(atom.parts[1]), ")");
@@ -97,17 +98,22 @@ class SizePrinter {
       return str(widens ? "i64" : "int", "(float(", sum(atom.parts[0]), ") * (float(", sum(atom.parts[1]), ") / float(",
                  sum(atom.parts[2]), ")))");
     }
+    const bool is_min = atom.kind == Atom::Min;
+    const char* extreme = writes_python ? (is_min ? "min" : "max") : (is_min ? "smaller" : "larger");
     std::string text = atom.kind == Atom::Product ? factor(atom.parts[0]) : sum(atom.parts[0]);
     for (const Size& part : llvm::drop_begin(atom.parts)) {
-      text = atom.kind == Atom::Product
-                 ? str(text, " * ", factor(part))
-                 : str(atom.kind == Atom::Min ? "smaller(" : "larger(", text, ", ", sum(part), ")");
+      text =
+          atom.kind == Atom::Product ? str(text, " * ", factor(part)) : str(extreme, "(", text, ", ", sum(part), ")");
     }
     return text;
   }
 };
 
 std::string Size::text(std::span<const std::string> names) const { return SizePrinter{names}.sum(*this); }
+
+std::string Size::formula(std::span<const std::string> names) const {
+  return SizePrinter{.dims = names, .writes_python = true}.sum(*this);
+}
 
 std::string Size::int_text(std::span<const std::string> coordinates) const {
   const bool is_wide = SizePrinter::needs_64_bits(*this);

@@ -53,7 +53,7 @@ make_venv() {
 # Makes an environment for the Python package and its tests, and sets $python to its interpreter.
 # PyPI's PyTorch comes with gigabytes of CUDA, so without `gpu` conda-forge's is taken where micromamba is at hand.
 install_python() {
-  local home=$PWD/.deps/python packages=(expecttest nanobind numpy pytest PyYAML)
+  local home=$PWD/.deps/python packages=(expecttest nanobind numpy onnx onnxruntime pytest PyYAML)
   if [[ ${1:-} != gpu ]] && command -v micromamba >/dev/null; then
     home+=-cpu
     [[ -x $home/bin/pip ]] ||
@@ -68,8 +68,15 @@ install_python() {
   python=$home/bin/python
 }
 
+# The execution provider needs ONNX Runtime's headers, which Debian lacks and conda-forge has.
+has_onnxruntime() {
+  [[ -d .deps/onnxruntime/include/onnxruntime ]] && return 0
+  command -v micromamba >/dev/null && micromamba create -y -q -p "$PWD/.deps/onnxruntime" -c conda-forge 'onnxruntime-cpp=1.24.*=*cpu'
+}
+
 set_up() {
-  local target=() packages=(g++ libyaml-cpp-dev doctest-dev zlib1g-dev libncurses-dev) generator=()
+  local target=() generator=() components=(-DUPFUSE_ONNX=ON)
+  local packages=(g++ libyaml-cpp-dev doctest-dev zlib1g-dev libncurses-dev libonnx-dev libprotobuf-dev)
   if [[ ${1:-} == --program-only ]]; then
     target=(--target upfuse_cli)
     shift
@@ -79,9 +86,10 @@ set_up() {
   compgen -G '/usr/lib/llvm-*/lib/libLLVMSupport.a' >/dev/null || packages+=(llvm-dev)
   install_packages "${packages[@]}"
   has_cuda || install_cuda
+  if has_onnxruntime; then components+=(-DUPFUSE_ONNXRUNTIME=ON); fi
 
   [[ -f build/CMakeCache.txt ]] || generator=(-G Ninja)
-  cmake -B build --log-level=WARNING "${generator[@]}" "$@"
+  cmake -B build --log-level=WARNING "${generator[@]}" "${components[@]}" "$@"
   cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" "${target[@]}"
 }
 

@@ -4,7 +4,7 @@
 
 namespace upfuse {
 
-/// One of NVIDIA's libraries, opened on first use so that upfuse starts without it. It is never closed.
+/// A library such as NVIDIA's, opened on first use so that upfuse starts without it. It is never closed.
 class SharedLibrary {
  public:
   /// Opens the file that the environment's `variable` names. Without it, looks for `file` where the loader does, then

@@ -2,7 +2,10 @@
 
 // docs/limits.md states these.
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
+#include <span>
 
 namespace upfuse::ir {
 
@@ -25,5 +28,12 @@ constexpr int64_t kMaxAxis = (int64_t{1} << 30) - 1;
 constexpr int64_t kMaxElements = int64_t{1} << 40;
 /// For a kernel size, stride, padding or dilation.
 constexpr int64_t kMaxWindow = 1 << 20;
+
+/// An axis of 0 counts as 1, since an empty tensor still has strides.
+inline bool is_within_limits(std::span<const int64_t> shape) {
+  double extent = 1;
+  for (const int64_t size : shape) extent *= size < 0 ? INFINITY : static_cast<double>(std::max<int64_t>(1, size));
+  return extent <= kMaxElements;
+}
 
 }  // namespace upfuse::ir

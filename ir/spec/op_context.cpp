@@ -21,6 +21,10 @@ bool is_unwieldy(const Size& size) {
 
 }  // namespace
 
+Scope::Scope(Spec& spec) : spec_(spec) {
+  for (ValueId id = 0; id < std::ssize(spec.values); ++id) ids_[spec.values[id].name] = id;
+}
+
 ValueId Scope::define(Value value, const Item& place) {
   const std::string name = quote(value.name);
   if (value.name.empty()) place.fail("a name must not be empty");
@@ -158,13 +162,18 @@ std::string unqualified(std::string_view given) {
   return normalised(word);
 }
 
-DType read_dtype(const Item& item) {
+std::optional<DType> dtype_named(std::string_view name) {
   using enum DType;
   const std::map<std::string, DType> names = {{"float32", Float32},   {"fp32", Float32}, {"float", Float32},
                                               {"float16", Float16},   {"fp16", Float16}, {"half", Float16},
                                               {"bfloat16", BFloat16}, {"bf16", BFloat16}};
-  const auto found = names.find(unqualified(item.text()));
-  return found != names.end() ? found->second : static_cast<DType>(item.choice({"float32", "float16", "bfloat16"}));
+  const auto found = names.find(unqualified(name));
+  return found != names.end() ? std::optional(found->second) : std::nullopt;
+}
+
+DType read_dtype(const Item& item) {
+  const std::optional<DType> dtype = dtype_named(item.text());
+  return dtype ? *dtype : static_cast<DType>(item.choice({"float32", "float16", "bfloat16"}));
 }
 
 DType read_own_dtype(const Item& item, const Spec& spec) {

@@ -11,7 +11,7 @@ namespace upfuse::ir {
 /// The values of a spec that is being read, by name.
 class Scope {
  public:
-  explicit Scope(Spec& spec) : spec_(spec) {}
+  explicit Scope(Spec& spec);
 
   [[nodiscard]] Spec& spec() const { return spec_; }
   /// Refuses a repeated name and a shape beyond the limits, at `place`.
@@ -68,6 +68,8 @@ struct ReadOp {
 
 /// Normalised, and without PyTorch's modules in front, as in `nn.ReLU` and `torch.float16`.
 std::string unqualified(std::string_view given);
+/// By any of the names that a spec may use.
+std::optional<DType> dtype_named(std::string_view name);
 DType read_dtype(const Item& item);
 /// For one value, which has the spec's dtype or float32.
 DType read_own_dtype(const Item& item, const Spec& spec);

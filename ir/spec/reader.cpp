@@ -217,4 +217,13 @@ Spec read_spec(std::string text, const std::string& origin) {
   return spec;
 }
 
+Spec with_ops(Spec spec, std::string text) {
+  const Source source{std::move(text), spec.name};
+  const std::shared_ptr<const YamlNode> tree = parse_yaml(source);
+  const Item root(source, *tree, tree->place, "a spec");
+  Scope scope(spec);
+  for (const Item& item : Fields(root, "a spec", root.entries(), {"ops"}).require("ops").list()) read_op(item, scope);
+  return spec;
+}
+
 }  // namespace upfuse::ir

@@ -34,6 +34,9 @@ void write_section(YAML::Emitter& out, const char* key, const SpecBuilder::Argum
 std::string Argument::number_text(double number) {
   if (std::isnan(number)) return ".nan";
   if (std::isinf(number)) return number > 0 ? ".inf" : "-.inf";
+  // Else 100000 would be 1e+05.
+  if (number != 0 && number == std::floor(number) && std::abs(number) < 0x1p53)
+    return std::to_string(std::llround(number));
   std::array<char, 32> buffer{};
   return {buffer.data(), std::to_chars(buffer.begin(), buffer.end(), number).ptr};
 }
@@ -59,6 +62,17 @@ SpecBuilder& SpecBuilder::input(const std::string& name, const std::vector<int64
   return *this;
 }
 
+SpecBuilder& SpecBuilder::input(const std::string& name, const std::vector<Argument>& shape) {
+  inputs_.emplace_back(name, shape);
+  return *this;
+}
+
+SpecBuilder& SpecBuilder::dtype(const std::string& name, DType dtype) {
+  std::erase_if(dtypes_, [&](const auto& entry) { return entry.first == name; });
+  dtypes_.emplace_back(name, name_of(dtype));
+  return *this;
+}
+
 SpecBuilder& SpecBuilder::param(const std::string& name, const std::vector<int64_t>& shape) {
   params_.emplace_back(name, shape);
   return *this;
@@ -74,6 +88,7 @@ std::string SpecBuilder::yaml() const {
   write_entries(out << YAML::BeginMap, settings_);
   write_section(out, "dims", dims_);
   write_section(out, "inputs", inputs_);
+  write_section(out, "dtypes", dtypes_);
   write_section(out, "params", params_);
   out << YAML::Key << "ops" << YAML::Value << YAML::BeginSeq;
   for (const auto& [kind, arguments] : ops_) {

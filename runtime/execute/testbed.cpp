@@ -15,10 +15,14 @@ bool needs_no_conversion(const TensorInfo& info) {
 
 DeviceMemory upload(const Context& context, const TensorInfo& info, const Tensor& tensor) {
   DeviceMemory memory(context, info.bytes());
+  upload(memory, info, tensor);
+  return memory;
+}
+
+void upload(const DeviceMemory& memory, const TensorInfo& info, const Tensor& tensor) {
   std::vector<char> image(needs_no_conversion(info) ? 0 : info.bytes());
   if (!image.empty()) encode(tensor, info, image.data());
-  memory.upload(image.empty() ? static_cast<const void*>(tensor.values.data()) : image.data(), 0, memory.size());
-  return memory;
+  memory.upload(image.empty() ? static_cast<const void*>(tensor.values.data()) : image.data(), 0, info.bytes());
 }
 
 Tensor download(const DeviceMemory& memory, const TensorInfo& info, size_t offset) {

@@ -36,6 +36,7 @@ class Testbed {
 
 /// `tensor` in new device memory, in the type and layout of `info`.
 DeviceMemory upload(const Context& context, const TensorInfo& info, const Tensor& tensor);
+void upload(const DeviceMemory& memory, const TensorInfo& info, const Tensor& tensor);
 Tensor download(const DeviceMemory& memory, const TensorInfo& info, size_t offset = 0);
 
 }  // namespace upfuse::runtime

@@ -4,7 +4,6 @@
 
 #include <bit>
 #include <cerrno>
-#include <cmath>
 #include <cstdio>
 
 #include "ir/parallel.h"
@@ -33,10 +32,7 @@ std::string read_start(const std::string& path, size_t bytes) {
 }
 
 std::optional<Tensor> read_floats(llvm::StringRef data, const Ints& shape, FileFloat type) {
-  // An empty tensor still has strides.
-  double extent = 1;
-  for (const int64_t size : shape) extent *= size < 0 ? INFINITY : static_cast<double>(std::max<int64_t>(1, size));
-  if (extent > ir::kMaxElements || product(shape) * type.size != std::ssize(data)) return {};
+  if (!ir::is_within_limits(shape) || product(shape) * type.size != std::ssize(data)) return {};
   Tensor tensor{shape, std::vector<float>(data.size() / type.size), type.dtype};
   parallel_for(std::ssize(tensor.values), kElementGrain, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {

@@ -37,6 +37,7 @@ struct Driver {
   UPFUSE_IMPORT(cuMemFreeHost);
   UPFUSE_IMPORT(cuMemGetInfo);
   UPFUSE_IMPORT(cuMemcpyHtoD);
+  UPFUSE_IMPORT(cuMemcpyHtoDAsync);
   UPFUSE_IMPORT(cuMemcpyDtoH);
   UPFUSE_IMPORT(cuMemcpyDtoHAsync);
   UPFUSE_IMPORT(cuMemsetD8Async);

@@ -135,6 +135,10 @@ CUresult cuMemcpyHtoD(CUdeviceptr target, const void* source, size_t bytes) {
   std::memcpy(std::bit_cast<void*>(target), source, bytes);
   return record("upload");
 }
+CUresult cuMemcpyHtoDAsync(CUdeviceptr target, const void* source, size_t bytes, CUstream stream) {
+  std::memcpy(std::bit_cast<void*>(target), source, bytes);
+  return record("upload", stream);
+}
 CUresult cuMemcpyDtoH(void* target, CUdeviceptr source, size_t bytes) {
   std::memcpy(target, std::bit_cast<void*>(source), bytes);
   return record("download");

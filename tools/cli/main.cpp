@@ -5,10 +5,12 @@
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/Path.h>
 
+#include "ir/spec/op_context.h"
 #include "runtime/files/file_io.h"
 #include "runtime/files/mistaken_files.h"
 #include "tools/cli/commands.h"
 #include "upfuse/files.h"
+#include "upfuse/onnx.h"
 
 namespace {
 
@@ -25,12 +27,14 @@ cl::SubCommand emit("emit", "Show a stage of the compiler; needs no GPU");
 cl::SubCommand build("build", "Write a bundle, which runs without NVRTC; needs no GPU");
 cl::SubCommand run("run", "Run a spec or a bundle once");
 cl::SubCommand bench("bench", "Time specs on the GPU, on random data, and verify their results");
+cl::SubCommand importer("import", "Write an ONNX model, or a part of it, as a spec and its weights");
 cl::SubCommand cache("cache", "Show the cache, or clear it");
 cl::SubCommand doctor("doctor", "Print what was found of the driver, GPUs, NVRTC, cuDNN and the cache");
 
 cl::opt<std::string> spec(cl::Positional, cl::Required, cl::desc("SPEC"), cl::sub(check), cl::sub(emit), cl::sub(build),
                           cl::sub(run), listed);
 cl::list<std::string> specs(cl::Positional, cl::OneOrMore, cl::desc("SPEC..."), cl::sub(bench), listed);
+cl::opt<std::string> model(cl::Positional, cl::Required, cl::desc("MODEL.onnx"), cl::sub(importer), listed);
 cl::opt<std::string> action(cl::Positional, cl::desc("[show|clear]"), cl::init("show"), cl::sub(cache), listed);
 
 cl::opt<Backend> backend("backend", cl::desc("What runs the convolutions"), cl::init(Backend::Auto),
@@ -68,10 +72,20 @@ cl::list<std::string> tensors("tensors",
                               cl::value_desc("file"), cl::sub(run), listed);
 cl::opt<std::string> prefix("prefix", cl::desc("What stands before the weights' names in a checkpoint"),
                             cl::value_desc("text"), cl::sub(run), listed);
-cl::list<std::string> dims("dims", cl::desc("Sizes of the random inputs; bench takes it several times"),
-                           cl::value_desc("name=size,..."), cl::sub(run), cl::sub(bench), listed);
+cl::list<std::string> dims(
+    "dims", cl::desc("Sizes of the random inputs, or for import to tune for; bench takes it several times"),
+    cl::value_desc("name=size,..."), cl::sub(importer), cl::sub(run), cl::sub(bench), listed);
 cl::opt<bool> verify("verify", cl::desc("Compare with the CPU reference"), cl::sub(run), listed);
 cl::opt<bool> json("json", cl::desc("Print one line of JSON for each spec"), cl::sub(bench), listed);
+
+cl::list<std::string> from("from", cl::desc("A tensor of the graph that becomes an input; may be repeated"),
+                           cl::value_desc("tensor"), cl::sub(importer), listed);
+cl::list<std::string> to("to", cl::desc("A tensor that becomes an output, in place of the graph's; may be repeated"),
+                         cl::value_desc("tensor"), cl::sub(importer), listed);
+cl::opt<std::string> dtype("dtype", cl::desc("float32, float16 or bfloat16 (default: that of the convolutions)"),
+                           cl::sub(importer), listed);
+cl::opt<std::string> stem("output", cl::Required, cl::desc("Writes STEM.yaml and STEM.safetensors"),
+                          cl::value_desc("STEM"), cl::sub(importer), listed);
 
 /// One for each --dims, or else one that sets nothing.
 std::vector<upfuse::Dims> parse_dims() {
@@ -102,11 +116,27 @@ void write_bundle(const upfuse::Spec& source, const upfuse::Options& options) {
   upfuse::cli::note("wrote " + upfuse::quote(file.path()));
 }
 
+void import_model(const std::vector<upfuse::Dims>& sizes) {
+  upfuse::OnnxOptions options{from, to};
+  for (const upfuse::Dims& some : llvm::reverse(sizes)) options.dims.insert(some.begin(), some.end());
+  if (!dtype.empty() && !(options.dtype = upfuse::ir::dtype_named(dtype)))
+    throw upfuse::cli::UsageError("--dtype takes float32, float16 or bfloat16, not '" + dtype + "'");
+  llvm::StringRef base = stem;
+  if (!base.consume_back(".yaml")) base.consume_back(".safetensors");
+  if (base.empty() || base == "-" || base.endswith("/"))
+    throw upfuse::cli::UsageError("import writes two files, so --output takes their common stem, not '" + stem + "'");
+  const std::string spec_path = base.str() + ".yaml", weights_path = base.str() + ".safetensors";
+  upfuse::import_onnx(model, options).save(spec_path, weights_path);
+  upfuse::cli::note("wrote " + upfuse::quote(spec_path) + " and " + upfuse::quote(weights_path));
+}
+
 void refuse_tensors_as_spec() {
   // A look into a pipe would take its first bytes away.
   const std::string start = llvm::sys::fs::is_regular_file(spec) ? upfuse::read_start(spec, 16) : "";
   if (upfuse::starts_as_safetensors(start) || start.starts_with("\x93NUMPY"))
     upfuse::fail(upfuse::quote(spec), " holds tensors, not a spec; run takes it with --tensors");
+  if (start.starts_with("\x08") && llvm::StringRef(spec).endswith_insensitive(".onnx"))
+    upfuse::fail(upfuse::quote(spec), " is an ONNX model, not a spec; upfuse import makes one of it");
 }
 
 /// The bundle that stands where a spec may, if one does.
@@ -141,9 +171,10 @@ int dispatch() {
   if (bench) return bench_command(specs, options, sizes, json) ? 0 : kFailed;
   if (cache) cache_command(action);
   if (doctor) doctor_command();
-  if (cache || doctor) return 0;
+  if (importer) import_model(sizes);
+  if (cache || doctor || importer) return 0;
   if (!check && !emit && !build && !run)
-    throw UsageError("name a command: check, emit, build, run, bench, cache or doctor (see upfuse --help)");
+    throw UsageError("name a command: check, emit, build, run, bench, import, cache or doctor (see upfuse --help)");
 
   refuse_tensors_as_spec();
   const std::optional<upfuse::Bundle> bundle = read_bundle();
@@ -163,7 +194,7 @@ int dispatch() {
 int main(int argc, char** argv) {
   using namespace upfuse::cli;
   prepare_process();
-  for (cl::SubCommand* command : {&check, &emit, &build, &run, &bench, &cache, &doctor})
+  for (cl::SubCommand* command : {&check, &emit, &build, &run, &bench, &importer, &cache, &doctor})
     cl::HideUnrelatedOptions(category, *command);
   cl::HideUnrelatedOptions(category);
   cl::SetVersionPrinter([](llvm::raw_ostream& out) { out << "upfuse " UPFUSE_VERSION "\n"; });

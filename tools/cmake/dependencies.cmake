@@ -26,7 +26,7 @@ target_link_libraries(upfuse_llvm INTERFACE ${llvm_libdir}/libLLVMSupport.a ${ll
 target_link_options(upfuse_llvm INTERFACE LINKER:--as-needed LINKER:--gc-sections)
 
 find_path(YAML_CPP_INCLUDE_DIR yaml-cpp/yaml.h)
-# Programs take the archive. Debian's is not position-independent, so the shared library cannot.
+# Programs take the archive. Debian's is not position-independent, so shared libraries cannot.
 find_library(YAML_CPP_SHARED_LIBRARY yaml-cpp)
 find_library(YAML_CPP_LIBRARY NAMES libyaml-cpp.a yaml-cpp)
 if(NOT YAML_CPP_INCLUDE_DIR OR NOT YAML_CPP_LIBRARY)
@@ -34,7 +34,7 @@ if(NOT YAML_CPP_INCLUDE_DIR OR NOT YAML_CPP_LIBRARY)
 endif()
 add_library(upfuse_yaml INTERFACE)
 target_include_directories(upfuse_yaml SYSTEM INTERFACE ${YAML_CPP_INCLUDE_DIR})
-target_link_libraries(upfuse_yaml INTERFACE ${YAML_CPP_LIBRARY})
+target_link_libraries(upfuse_yaml INTERFACE $<IF:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,MODULE_LIBRARY>,${YAML_CPP_SHARED_LIBRARY},${YAML_CPP_LIBRARY}>)
 
 # NVIDIA's libraries are opened at run time, so the build needs only their headers, and where to look for them.
 set(cuda_roots ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda

@@ -11,12 +11,26 @@ target_link_libraries(upfuse_python PRIVATE upfuse::upfuse)
 # RPATH, since a RUNPATH would hide the interpreter's own, by which conda's libstdc++ comes before the system's.
 set_property(TARGET upfuse upfuse_python APPEND PROPERTY LINK_OPTIONS LINKER:--disable-new-dtags)
 
+get_property(onnx_modules GLOBAL PROPERTY UPFUSE_ONNX_MODULES)
+if(onnx_modules)
+  add_dependencies(upfuse_python ${onnx_modules})
+endif()
+
 if(SKBUILD)
   # A wheel holds no links, so the library has one name. It finds NVIDIA's wheels beside the package.
   set_property(TARGET upfuse PROPERTY VERSION)
   set_property(TARGET upfuse PROPERTY SOVERSION)
-  set_property(TARGET upfuse PROPERTY INSTALL_RPATH $ORIGIN/../nvidia/cu13/lib $ORIGIN/../nvidia/cudnn/lib)
-  install(TARGETS upfuse upfuse_python LIBRARY DESTINATION upfuse COMPONENT python)
+  set_property(TARGET upfuse ${onnx_modules} PROPERTY INSTALL_RPATH $ORIGIN $ORIGIN/../nvidia/cu13/lib $ORIGIN/../nvidia/cudnn/lib)
+  set_property(TARGET upfuse ${onnx_modules} APPEND PROPERTY LINK_OPTIONS LINKER:--disable-new-dtags)
+  install(TARGETS upfuse upfuse_python ${onnx_modules} LIBRARY DESTINATION upfuse COMPONENT python)
+  # It brings the libraries that a machine may lack, each under the name by which the loader asks for it.
+  foreach(library IN ITEMS ${YAML_CPP_SHARED_LIBRARY} ${ONNX_LIBRARY} ${ONNX_PROTO_LIBRARY} ${Protobuf_LIBRARY})
+    execute_process(COMMAND ${CMAKE_OBJDUMP} -p ${library} OUTPUT_VARIABLE headers COMMAND_ERROR_IS_FATAL ANY)
+    if(headers MATCHES "SONAME +([^\n]+)")
+      file(REAL_PATH ${library} file)
+      install(FILES ${file} DESTINATION upfuse RENAME ${CMAKE_MATCH_1} COMPONENT python)
+    endif()
+  endforeach()
   return()
 endif()
 
@@ -28,6 +42,9 @@ file(GLOB parts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} upfuse/*.
 foreach(part IN LISTS parts)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${part} ${site}/${part} SYMBOLIC)
 endforeach()
+if(UPFUSE_ONNXRUNTIME)
+  file(CREATE_LINK ../../lib/libupfuse_onnxruntime.so ${site}/upfuse/libupfuse_onnxruntime.so SYMBOLIC)
+endif()
 file(WRITE ${site}/upfuse.dist-info/METADATA "Name: upfuse\nVersion: ${PROJECT_VERSION}\n")
 file(WRITE ${site}/upfuse.dist-info/entry_points.txt
      "[torch_dynamo_backends]\nupfuse = upfuse.pytorch.backend:compile_graph\n")

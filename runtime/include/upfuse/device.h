@@ -28,6 +28,10 @@ class UPFUSE_API DeviceTensor {
 
   [[nodiscard]] const TensorInfo& info() const;
   [[nodiscard]] void* data() const;
+  /// Takes the values and the shape of `contents`. Its memory moves only if it has to grow. Waits for the device.
+  void upload(const Tensor& contents);
+  /// For an output at other dims, with the shape that Spec::outputs gives. The values are lost; memory is as above.
+  void resize(const std::vector<std::int64_t>& shape);
   /// Waits for all work on the device first.
   [[nodiscard]] Tensor download() const;
 

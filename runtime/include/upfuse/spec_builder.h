@@ -17,6 +17,7 @@ class UPFUSE_API Argument {
   Argument(const char* word) : text_(word) {}
   Argument(std::string word) : text_(std::move(word)) {}
   Argument(std::initializer_list<Argument> items) : items_(items), is_list_(true) {}
+  Argument(std::vector<Argument> items) : items_(std::move(items)), is_list_(true) {}
   Argument(const std::vector<std::int64_t>& items) : items_(items.begin(), items.end()), is_list_(true) {}
 
   [[nodiscard]] bool is_list() const { return is_list_; }
@@ -36,11 +37,14 @@ class UPFUSE_API SpecBuilder {
  public:
   using Arguments = std::vector<std::pair<std::string, Argument>>;
 
-  /// A top-level key: name, dtype, math, layout or outputs.
+  /// A top-level key: name, dtype, math, layout, conditions or outputs.
   SpecBuilder& set(const std::string& key, const Argument& value);
   SpecBuilder& dim(const std::string& name, std::int64_t size_to_tune_for);
   SpecBuilder& input(const std::string& name, std::initializer_list<Argument> shape);
   SpecBuilder& input(const std::string& name, const std::vector<std::int64_t>& shape);
+  SpecBuilder& input(const std::string& name, const std::vector<Argument>& shape);
+  /// For an input or an output that does not have the spec's.
+  SpecBuilder& dtype(const std::string& name, DType dtype);
   SpecBuilder& param(const std::string& name, const std::vector<std::int64_t>& shape);
   SpecBuilder& op(const std::string& kind, const Arguments& arguments = {});
 
@@ -49,7 +53,7 @@ class UPFUSE_API SpecBuilder {
   [[nodiscard]] Spec build() const;
 
  private:
-  Arguments settings_, dims_, inputs_, params_;
+  Arguments settings_, dims_, inputs_, dtypes_, params_;
   std::vector<std::pair<std::string, Arguments>> ops_;
 };
 

@@ -6,6 +6,7 @@
 #include "upfuse/device.h"
 #include "upfuse/environment.h"
 #include "upfuse/files.h"
+#include "upfuse/onnx.h"
 #include "upfuse/pipeline.h"
 #include "upfuse/program.h"
 #include "upfuse/spec.h"

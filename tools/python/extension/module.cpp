@@ -152,6 +152,20 @@ void define_pipeline(nb::module_& module) {
       slow);
 }
 
+DType dtype_named(const std::string& name) {
+  for (const DType dtype : {DType::Float32, DType::Float16, DType::BFloat16}) {
+    if (name == name_of(dtype)) return dtype;
+  }
+  throw Error("dtype must be 'float32', 'float16' or 'bfloat16', not '" + name + "'");
+}
+
+nb::tuple import_model(const path& file, const std::vector<std::string>& from, const std::vector<std::string>& to,
+                       const std::optional<std::string>& dtype, const Dims& dims) {
+  const OnnxOptions options{from, to, dtype ? std::optional(dtype_named(*dtype)) : std::nullopt, dims};
+  Imported imported = without_gil([&] { return import_onnx(file, options); });
+  return nb::make_tuple(imported.spec.yaml(), to_numpy(std::move(imported.weights)));
+}
+
 void define_module(nb::module_& module) {
   // PyTorch's caches keep compiled graphs, and so pipelines, to the end of the process.
   nb::set_leak_warnings(false);
@@ -159,6 +173,8 @@ void define_module(nb::module_& module) {
   const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
   define_spec(module);
   define_pipeline(module);
+  module.def("import_onnx", &import_model, arg("path"), arg("inputs"), arg("outputs"), arg("dtype").none(),
+             arg("dims"));
   module.def("why_no_gpu", &why_no_gpu);
   module.def("compilation_count", &compilation_count);
   module.def(

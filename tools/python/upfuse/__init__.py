@@ -2,7 +2,7 @@
 
 from upfuse._core import Bundle, Error, Spec, TensorInfo, __version__, compilation_count, load_safetensors, why_no_gpu
 from upfuse.explanation import Explanation, explain
-from upfuse.imported import Imported, from_torch
+from upfuse.imported import Imported, from_onnx, from_torch
 from upfuse.pipeline import Pipeline
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "__version__",
     "compilation_count",
     "explain",
+    "from_onnx",
     "from_torch",
     "load_safetensors",
     "why_no_gpu",

@@ -1,11 +1,11 @@
-"""A PyTorch module as YAML and weights."""
+"""A PyTorch module or an ONNX file as YAML and weights."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from upfuse._core import Error, Spec, save_safetensors
+from upfuse._core import Error, Spec, import_onnx, save_safetensors
 from upfuse.files import is_same_file, staged
 from upfuse.libraries import to_host
 from upfuse.pipeline import Pipeline
@@ -45,3 +45,16 @@ def from_torch(module: Any, example_inputs: Sequence[Any], *, dynamic_shapes: An
     from upfuse.pytorch.importer import import_module  # PyTorch is optional, and slow to load.
 
     return Imported(*import_module(module, example_inputs, dynamic_shapes))
+
+
+def from_onnx(
+    path: str | PathLike[str],
+    *,
+    inputs: str | Sequence[str] = (),
+    outputs: str | Sequence[str] = (),
+    dtype: str | None = None,
+    dims: Mapping[str, int] | None = None,
+) -> Imported:
+    """Translates an ONNX file, or its part between the tensors `inputs` and `outputs`, as `upfuse import` does."""
+    starts, ends = ([names] if isinstance(names, str) else list(names) for names in (inputs, outputs))
+    return Imported(*import_onnx(path, starts, ends, dtype, dict(dims or {})))

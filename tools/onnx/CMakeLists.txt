@@ -1,0 +1,41 @@
+# The translation needs no library and is always built. Each of the two modules around it is optional.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp model/*.cpp draft/*.cpp operators/*.cpp)
+add_library(upfuse_import STATIC ${sources})
+target_link_libraries(upfuse_import PUBLIC upfuse_runtime)
+target_sources(upfuse PRIVATE $<TARGET_OBJECTS:upfuse_import>)
+
+# Every source in `folder`, as a library that is opened at run time.
+function(add_onnx_module name folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_library(${name} MODULE ${sources})
+  target_link_libraries(${name} PRIVATE upfuse_import)
+  # NVIDIA's libraries are never closed, and neither is what holds on to them.
+  target_link_options(${name} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/${folder}/exports.map LINKER:-z,nodelete)
+  set_property(GLOBAL APPEND PROPERTY UPFUSE_ONNX_MODULES ${name})
+endfunction()
+
+if(UPFUSE_ONNX)
+  find_package(Protobuf QUIET)
+  find_path(ONNX_INCLUDE_DIR onnx/onnx_pb.h)
+  find_library(ONNX_LIBRARY onnx)
+  find_library(ONNX_PROTO_LIBRARY onnx_proto)
+  if(NOT Protobuf_LIBRARY OR NOT ONNX_INCLUDE_DIR OR NOT ONNX_LIBRARY OR NOT ONNX_PROTO_LIBRARY)
+    message(FATAL_ERROR "ONNX's library was not found. Install libonnx-dev and libprotobuf-dev, or run tools/setup.sh.")
+  endif()
+  add_onnx_module(upfuse_onnx reader)
+  target_include_directories(upfuse_onnx SYSTEM PRIVATE ${ONNX_INCLUDE_DIR} ${Protobuf_INCLUDE_DIR})
+  target_compile_definitions(upfuse_onnx PRIVATE ONNX_NAMESPACE=onnx ONNX_ML=1)
+  target_link_libraries(upfuse_onnx PRIVATE ${ONNX_LIBRARY} ${ONNX_PROTO_LIBRARY} ${Protobuf_LIBRARY})
+  add_dependencies(upfuse upfuse_onnx)
+endif()
+
+if(UPFUSE_ONNXRUNTIME)
+  find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_ep_c_api.h HINTS ${ONNXRUNTIME_ROOT} ${PROJECT_SOURCE_DIR}/.deps/onnxruntime
+            PATH_SUFFIXES include include/onnxruntime include/onnxruntime/core/session onnxruntime)
+  if(NOT ONNXRUNTIME_INCLUDE_DIR)
+    message(FATAL_ERROR "The headers of ONNX Runtime 1.24 or later were not found. Set ONNXRUNTIME_ROOT.")
+  endif()
+  add_onnx_module(upfuse_onnxruntime provider)
+  target_include_directories(upfuse_onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
+  target_compile_definitions(upfuse_onnxruntime PRIVATE UPFUSE_VERSION="${PROJECT_VERSION}")
+endif()

@@ -1,0 +1,95 @@
+#include "tools/onnx/provider/graph.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+#include <set>
+
+#include "ir/text.h"
+
+namespace upfuse::onnx {
+namespace {
+
+void require(const Ort::Status& status) {
+  if (!status.IsOK()) fail(status.GetErrorMessage());
+}
+
+template <class Value>
+std::shared_ptr<const Constant> constant_of(const std::string& name, const Value& value) {
+  const Ort::TensorTypeAndShapeInfo info = value.GetTensorTypeAndShapeInfo();
+  const auto type = static_cast<Type>(info.GetElementType());
+  const size_t bytes = element_bytes(type) * info.GetElementCount();
+  return Constant::from_bytes(name, type, info.GetShape(),
+                              {bytes > 0 ? static_cast<const char*>(value.GetTensorRawData()) : "", bytes});
+}
+
+Attribute attribute_of(Ort::ConstOpAttr given) {
+  Attribute attribute;
+  Ort::Value tensor;
+  switch (given.GetType()) {
+    case ORT_OP_ATTR_INT: require(given.GetValue(attribute.integers.emplace_back())); break;
+    case ORT_OP_ATTR_FLOAT: require(given.GetValue(attribute.floats.emplace_back())); break;
+    case ORT_OP_ATTR_INTS: require(given.GetValueArray(attribute.integers)); break;
+    case ORT_OP_ATTR_FLOATS: require(given.GetValueArray(attribute.floats)); break;
+    case ORT_OP_ATTR_STRING: require(given.GetValue(attribute.text)); break;
+    case ORT_OP_ATTR_TENSOR: require(given.GetTensorAttributeAsOrtValue(tensor)); break;
+    default: break;
+  }
+  if (tensor != nullptr) attribute.tensor = constant_of(given.GetName(), tensor);
+  return attribute;
+}
+
+/// Nothing holds a model to the names of its open axes, so they are left out.
+void declare(Model& model, Ort::ConstValueInfo tensor) {
+  const OrtTypeInfo* known = nullptr;
+  const Ort::Status status(tensor != nullptr ? Ort::GetApi().GetValueInfoTypeInfo(tensor, &known) : nullptr);
+  const Ort::ConstTypeInfo type(known);
+  if (known == nullptr || type.GetONNXType() != ONNX_TYPE_TENSOR) return;
+  const std::string name = tensor.GetName();
+  const Ort::ConstTensorTypeAndShapeInfo info = type.GetTensorTypeAndShapeInfo();
+  Declared& declared = model.declared[name] = {static_cast<Type>(info.GetElementType())};
+  if (info.HasShape()) declared.shape.emplace();
+  for (const int64_t size : info.HasShape() ? info.GetShape() : Ints()) declared.shape->push_back({size});
+  if (!tensor.IsConstantInitializer() || model.constants.contains(name)) return;
+  Ort::ConstValue value;
+  require(tensor.GetInitializer(value));
+  model.constants[name] =
+      value != nullptr && value.IsTensor() ? constant_of(name, value) : std::make_shared<Constant>();
+}
+
+}  // namespace
+
+std::vector<std::string> names_of(const std::vector<Ort::ConstValueInfo>& tensors) {
+  std::vector<std::string> names(tensors.size());
+  llvm::transform(tensors, names.begin(),
+                  [](Ort::ConstValueInfo tensor) { return tensor != nullptr ? tensor.GetName() : ""; });
+  return names;
+}
+
+Model model_of(Ort::ConstGraph graph) {
+  Model model;
+  for (const Ort::OperatorSet& opset : graph.GetOperatorSets()) {
+    if (opset.domain.empty()) model.opset = opset.version;
+  }
+  std::set<std::string> given;
+  for (const Ort::ConstNode& source : graph.GetNodes()) {
+    const std::string domain = source.GetDomain();
+    Node& node = model.nodes.emplace_back(
+        Node{source.GetName(), (domain.empty() ? "" : domain + ".") + source.GetOperatorType(),
+             names_of(source.GetInputs()), names_of(source.GetOutputs()), names_of(source.GetImplicitInputs())});
+    for (const Ort::ConstOpAttr& attribute : source.GetAttributes())
+      node.attributes[attribute.GetName()] = attribute_of(attribute);
+    for (const auto& tensors : {source.GetInputs(), source.GetOutputs(), source.GetImplicitInputs()}) {
+      for (const Ort::ConstValueInfo& tensor : tensors) declare(model, tensor);
+    }
+    llvm::for_each(node.reads(), [&](const std::string& name) { given.insert(name); });
+  }
+  for (const std::string& name : model.outputs = names_of(graph.GetOutputs())) given.insert(name);
+  for (const Node& node : model.nodes)
+    llvm::for_each(node.outputs, [&](const std::string& name) { given.erase(name); });
+  llvm::copy_if(given, std::back_inserter(model.inputs),
+                [&](const std::string& name) { return !model.constants.contains(name); });
+  model.settle();
+  return model;
+}
+
+}  // namespace upfuse::onnx

@@ -1,0 +1,132 @@
+#include "tools/onnx/provider/provider.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+#include <array>
+
+#include "ir/spec/op_context.h"
+#include "ir/text.h"
+#include "tools/onnx/parts.h"
+
+namespace upfuse::onnx {
+namespace {
+
+struct Computation : OrtNodeComputeInfo {
+  FusedPart part;
+
+  Computation(Model model, const Request& request, const Options& options, Lanes* lanes)
+      : OrtNodeComputeInfo{}, part(std::move(model), request, options, lanes) {
+    ort_version_supported = ORT_API_VERSION;
+    CreateState = [](OrtNodeComputeInfo* self, OrtNodeComputeContext*, void** state) -> OrtStatus* {
+      *state = self;
+      return nullptr;
+    };
+    Compute = [](OrtNodeComputeInfo* self, void*, OrtKernelContext* context) {
+      return status_of([&] { static_cast<Computation*>(self)->part.run(Ort::KernelContext(context)); });
+    };
+    ReleaseState = [](OrtNodeComputeInfo*, void*) {};
+  }
+};
+
+void read_option(const std::string& key, const std::string& text, Options& options, Request& request) {
+  const std::string value = llvm::StringRef(text).lower();
+  const auto require = [&](bool is_known, const char* wanted) {
+    if (!is_known) fail("upfuse's option ", quote(key), " takes ", wanted, ", not ", quote(text));
+  };
+  if (key == "dtype") {
+    require((request.dtype = ir::dtype_named(value)).has_value(), "float32, float16 or bfloat16");
+  } else if (key == "math") {
+    require(value == "tf32" || value == "ieee", "tf32 or ieee");
+    request.forbids_tf32 = value == "ieee";
+  } else if (key == "tune") {
+    options.tune = value == "1" || value == "true";
+    require(options.tune || value == "0" || value == "false", "1 or 0");
+  } else if (key == "device") {
+    require(!llvm::StringRef(value).getAsInteger(10, options.device) && options.device >= 0, "the index of a GPU");
+  } else {
+    fail("upfuse has no option ", quote(key), suggestion(key, {"dtype", "math", "tune", "device"}));
+  }
+}
+
+/// Also those of nodes that nothing reads, which the session runs all the same.
+std::vector<std::string> last_tensors(const Model& model) {
+  std::vector<std::string> names = model.outputs;
+  for (const Node& node : model.nodes) {
+    const auto is_used = [&](const std::string& name) {
+      return model.is_read(name) || llvm::is_contained(names, name);
+    };
+    if (llvm::none_of(node.outputs, is_used)) names.push_back(node.outputs[0]);
+  }
+  return names;
+}
+
+}  // namespace
+
+Provider::Provider(std::string name, bool runs_reference, const std::map<std::string, std::string>& options,
+                   Ort::Logger logger)
+    : OrtEp{}, name_(std::move(name)), logger_(logger) {
+  for (const auto& [key, value] : options) read_option(key, value, options_, request_);
+  if (!runs_reference) lanes_.emplace(options_.device);
+  ort_version_supported = ORT_API_VERSION;
+  GetName = [](const OrtEp* self) noexcept { return static_cast<const Provider*>(self)->name_.c_str(); };
+  GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* chosen) noexcept {
+    return status_of([&] { static_cast<Provider*>(self)->choose_nodes(Ort::ConstGraph(graph), chosen); });
+  };
+  Compile = [](OrtEp* self, const OrtGraph** graphs, const OrtNode** nodes, size_t count, OrtNodeComputeInfo** compiled,
+               OrtNode**) noexcept {
+    return status_of([&] {
+      for (size_t i = 0; i < count; ++i)
+        compiled[i] = static_cast<Provider*>(self)->compile(Ort::ConstGraph(graphs[i]), Ort::ConstNode(nodes[i]));
+    });
+  };
+  ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo** compiled, size_t count) noexcept {
+    for (size_t i = 0; i < count; ++i) delete static_cast<Computation*>(compiled[i]);
+  };
+}
+
+void Provider::log(const std::string& message) const {
+  logger_.LogMessage(ORT_LOGGING_LEVEL_INFO, "upfuse", 0, "", message.c_str());
+}
+
+void Provider::choose_nodes(Ort::ConstGraph graph, OrtEpGraphSupportInfo* chosen) {
+  Model model = model_of(graph);
+  if (model.opset < Model::kFirstOpset) return log(str("upfuse takes nothing of a graph of opset ", model.opset));
+  std::map<std::string, Ort::ConstNode> sources;
+  for (const Ort::ConstNode& node : graph.GetNodes()) {
+    for (const std::string& name : names_of(node.GetOutputs())) {
+      sources[name] = node;
+      if (!name.empty() && !node.GetEpName().empty())
+        model.nodes[model.producers.at(name)].kind = "taken by " + node.GetEpName();
+    }
+  }
+  Request whole = request_;
+  whole.from = model.inputs;
+  whole.to = last_tensors(model);
+  const Parts found = find_parts(model, whole, /*shares_constants=*/false);
+  for (const auto& [index, cause] : found.obstacles)
+    log(str("upfuse leaves ", printable(model.nodes[index].kind), " ", quote(model.nodes[index].title()), ": ", cause));
+  for (const Part& part : found.parts) {
+    if (part.from.empty()) continue;
+    std::vector<const OrtNode*> nodes;
+    for (const size_t index : part.nodes) nodes.push_back(sources.at(model.nodes[index].outputs[0]));
+    const OrtNodeFusionOptions fusion{ORT_API_VERSION, /*drop_constant_initializers=*/true};
+    Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(chosen, nodes.data(), nodes.size(), &fusion));
+    const bool decides = leads_to_a_decision(model, part.to);
+    if (decides) deciding_.insert(part.to.begin(), part.to.end());
+    log(str("upfuse takes ", nodes.size(), " nodes with ", part.convolutions, " convolutions, up to ",
+            quote(part.to.back()), decides ? ", in full float32" : ""));
+  }
+}
+
+OrtNodeComputeInfo* Provider::compile(Ort::ConstGraph graph, Ort::ConstNode fused) {
+  Request request = request_;
+  request.from = names_of(fused.GetInputs());
+  request.to = names_of(fused.GetOutputs());
+  if (llvm::any_of(request.to, [&](const std::string& name) { return deciding_.contains(name); })) {
+    request.dtype = DType::Float32;
+    request.forbids_tf32 = true;
+  }
+  return new Computation(model_of(graph), request, options_, lanes_ ? &*lanes_ : nullptr);
+}
+
+}  // namespace upfuse::onnx

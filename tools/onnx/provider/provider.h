@@ -1,0 +1,40 @@
+#pragma once
+
+#include <set>
+
+#include "tools/onnx/provider/fused_part.h"
+
+namespace upfuse::onnx {
+
+/// For ONNX Runtime's calls, which no exception may leave.
+template <class Work>
+OrtStatus* status_of(const Work& work) noexcept try {
+  work();
+  return nullptr;
+} catch (const std::exception& error) {
+  return Ort::GetApi().CreateStatus(ORT_EP_FAIL, error.what());
+}
+
+/// One session's provider. Its tensors lie in host memory, so it shares a graph with any other.
+class Provider : public OrtEp {
+ public:
+  /// Throws an Error for an option that it does not know.
+  Provider(std::string name, bool runs_reference, const std::map<std::string, std::string>& options,
+           Ort::Logger logger);
+
+ private:
+  void choose_nodes(Ort::ConstGraph graph, OrtEpGraphSupportInfo* chosen);
+  OrtNodeComputeInfo* compile(Ort::ConstGraph graph, Ort::ConstNode fused);
+  void log(const std::string& message) const;
+
+  std::string name_;
+  Ort::Logger logger_;
+  Options options_{.device = 0, .owns_workspace = false};
+  /// What all parts have in common.
+  Request request_{.from = {}, .to = {}, .name = "part", .keeps_float32 = true};
+  std::optional<Lanes> lanes_;
+  /// The outputs of parts that run in full float32.
+  std::set<std::string> deciding_;
+};
+
+}  // namespace upfuse::onnx
