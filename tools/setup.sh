@@ -53,7 +53,7 @@ make_venv() {
 # Makes an environment for the Python package and its tests, and sets $python to its interpreter.
 # PyPI's PyTorch comes with gigabytes of CUDA, so without `gpu` conda-forge's is taken where micromamba is at hand.
 install_python() {
-  local home=$PWD/.deps/python packages=(expecttest nanobind numpy onnx onnxruntime pytest PyYAML)
+  local home=$PWD/.deps/python packages=(expecttest nanobind numpy onnx onnxruntime pillow pytest PyYAML)
   if [[ ${1:-} != gpu ]] && command -v micromamba >/dev/null; then
     home+=-cpu
     [[ -x $home/bin/pip ]] ||

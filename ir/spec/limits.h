@@ -28,6 +28,8 @@ constexpr int64_t kMaxAxis = (int64_t{1} << 30) - 1;
 constexpr int64_t kMaxElements = int64_t{1} << 40;
 /// For a kernel size, stride, padding or dilation.
 constexpr int64_t kMaxWindow = 1 << 20;
+/// For the distance between the places where a dim can be cut.
+constexpr int64_t kMaxCutStep = 1 << 16;
 
 /// An axis of 0 counts as 1, since an empty tensor still has strides.
 inline bool is_within_limits(std::span<const int64_t> shape) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/cuts/cuts.h"
 #include "ir/reference/agreement.h"
 #include "ir/reference/reference.h"
 #include "ir/spec/limits.h"
@@ -66,7 +67,17 @@ std::vector<TensorInfo> Spec::weights() const { return spec_->infos(ir::Value::W
 std::vector<TensorInfo> Spec::outputs(const Dims& dims) const {
   return spec_->output_infos(ordered_dims(*spec_, dims));
 }
-std::string Spec::describe() const { return ir::describe(*spec_); }
+
+Reach Spec::reach(const std::string& dim) const {
+  const ir::Cuts cuts = ir::find_cuts(*spec_, static_cast<int>(runtime::index_of_dim(*spec_, dim)));
+  if (!cuts.obstacle.empty()) return {cuts.obstacle};
+  Reach reach{"", cuts.before, cuts.after, cuts.step};
+  for (const ir::Output& output : spec_->outputs)
+    reach.ratios.push_back(static_cast<double>(cuts.place(output.value, cuts.step)) / static_cast<double>(cuts.step));
+  return reach;
+}
+
+std::string Spec::describe() const { return ir::describe(*spec_) + ir::describe_cuts(*spec_); }
 
 Tensors Spec::random_inputs(uint64_t seed, const Dims& dims) const {
   return ir::random_tensors(*spec_, ir::Value::Input, ordered_dims(*spec_, dims), seed);

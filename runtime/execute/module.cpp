@@ -43,22 +43,24 @@ Module::Module(const std::string& cubin, const std::string& name, const compiler
 
 void Module::launch(const compiler::Launch& launch, const Geometry::Step& sized,
                     llvm::function_ref<Location(compiler::BufferId)> locate, CUstream stream) const {
+  KernelArguments::Block block;
+  sized.arguments.fill(block, locate, encode_tensor_map);
+  this->launch(sized.blocks, &block, stream, sized.starts_early, launch.cluster_blocks);
+}
+
+void Module::launch(int64_t blocks, void* parameter, CUstream stream, bool starts_early, int64_t cluster_blocks) const {
   llvm::SmallVector<CUlaunchAttribute, 2> attributes;
-  if (launch.cluster_blocks > 1) {
+  if (cluster_blocks > 1) {
     attributes.emplace_back().id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-    attributes.back().value.clusterDim = {static_cast<unsigned>(launch.cluster_blocks), 1, 1};
+    attributes.back().value.clusterDim = {static_cast<unsigned>(cluster_blocks), 1, 1};
   }
-  if (sized.starts_early) {
+  if (starts_early) {
     attributes.emplace_back().id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attributes.back().value.programmaticStreamSerializationAllowed = 1;
   }
-  const CUlaunchConfig config{static_cast<unsigned>(sized.blocks),        1,      1,
-                              static_cast<unsigned>(launch.threads),      1,      1,
-                              static_cast<unsigned>(launch.shared_bytes), stream, attributes.data(),
-                              static_cast<unsigned>(attributes.size())};
-  KernelArguments::Block block;
-  sized.arguments.fill(block, locate, encode_tensor_map);
-  void* parameter = &block;
+  const CUlaunchConfig config{
+      static_cast<unsigned>(blocks),           1, 1, threads_, 1, 1, shared_bytes_, stream, attributes.data(),
+      static_cast<unsigned>(attributes.size())};
   check(driver().cuLaunchKernelEx(&config, function_, &parameter, nullptr), "launching a kernel");
 }
 

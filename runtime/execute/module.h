@@ -12,6 +12,8 @@ class Module {
 
   void launch(const compiler::Launch& launch, const Geometry::Step& sized,
               llvm::function_ref<Location(compiler::BufferId)> locate, CUstream stream) const;
+  /// For a kernel that is no step of a plan.
+  void launch(int64_t blocks, void* parameter, CUstream stream, bool starts_early, int64_t cluster_blocks = 1) const;
   /// The kernel as a node of a graph. `parameter` must live until that is added.
   [[nodiscard]] CUgraphNodeParams node(int64_t blocks, void** parameter) const;
 

@@ -119,7 +119,11 @@ DeviceMemory::DeviceMemory(const Context& context, size_t bytes) : memory_(nullp
   if (bytes == 0) return;
   const Context::Aside aside(context);
   CUdeviceptr address = 0;
-  check(driver().cuMemAlloc(&address, bytes), str("allocating ", bytes_text(static_cast<double>(bytes))).c_str());
+  const CUresult result = driver().cuMemAlloc(&address, bytes);
+  if (result != CUDA_SUCCESS) {
+    fail("CUDA failed while allocating ", bytes_text(static_cast<double>(bytes)), ": ", error_text(driver(), result),
+         result == CUDA_ERROR_OUT_OF_MEMORY ? "; a large input can run in pieces, with run --memory or a Tiler" : "");
+  }
   memory_.reset(std::bit_cast<char*>(address));
 }
 

@@ -40,7 +40,10 @@ struct Driver {
   UPFUSE_IMPORT(cuMemcpyHtoDAsync);
   UPFUSE_IMPORT(cuMemcpyDtoH);
   UPFUSE_IMPORT(cuMemcpyDtoHAsync);
+  UPFUSE_IMPORT(cuMemcpyAsync);
+  UPFUSE_IMPORT(cuMemcpy2DAsync);
   UPFUSE_IMPORT(cuMemsetD8Async);
+  UPFUSE_IMPORT(cuMemsetD2D8Async);
   UPFUSE_IMPORT(cuPointerGetAttributes);
   UPFUSE_IMPORT(cuModuleLoadData);
   UPFUSE_IMPORT(cuModuleUnload);

@@ -151,6 +151,22 @@ CUresult cuMemsetD8Async(CUdeviceptr target, unsigned char byte, size_t bytes, C
   std::memset(std::bit_cast<void*>(target), byte, std::min(bytes, kMostFilled));
   return record("fill", stream);
 }
+CUresult cuMemsetD2D8Async(CUdeviceptr target, size_t pitch, unsigned char byte, size_t bytes, size_t rows,
+                           CUstream stream) {
+  for (size_t row = 0; row < rows; ++row) std::memset(std::bit_cast<void*>(target + row * pitch), byte, bytes);
+  return record("fill", stream);
+}
+CUresult cuMemcpyAsync(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream) {
+  std::memcpy(std::bit_cast<void*>(target), std::bit_cast<void*>(source), bytes);
+  return record("copy", stream);
+}
+CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* copy, CUstream stream) {
+  for (size_t row = 0; row < copy->Height; ++row) {
+    std::memcpy(std::bit_cast<void*>(copy->dstDevice + row * copy->dstPitch),
+                std::bit_cast<void*>(copy->srcDevice + row * copy->srcPitch), copy->WidthInBytes);
+  }
+  return record("copy", stream);
+}
 // NOLINTNEXTLINE(readability-non-const-parameter)
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* names, void** values, CUdeviceptr address) {
   const std::lock_guard lock(gpu.mutex);

@@ -2,6 +2,7 @@
 
 #include <upfuse/upfuse.h>
 
+#include <array>
 #include <cstdlib>
 #include <iostream>
 
@@ -11,6 +12,18 @@ thread_local int allocations = 0;
 
 /// Made before upfuse opens any library, and so destroyed after those have shut down.
 std::optional<upfuse::Pipeline> early;
+
+/// Along the batch, which any spec of this kind allows. The first push builds the graphs of its CUDA stream.
+int allocations_of_pushes(const upfuse::Pipeline& pipeline, const upfuse::DeviceTensor& x) {
+  upfuse::ChunkStream stream = upfuse::Streamer(pipeline, "batch", {.chunk = 1}).open();
+  const upfuse::DeviceTensor y(stream.outputs(2)[0]);
+  const std::array<const void*, 1> inputs{x.data()};
+  const std::array outputs{y.data()};
+  stream.push(inputs, 1, outputs);
+  allocations = 0;
+  for (int push = 0; push < 6; ++push) stream.push(inputs, push % 3, outputs);
+  return allocations;
+}
 
 }  // namespace
 
@@ -39,6 +52,7 @@ int main(int /*argc*/, char** argv) try {
       if (round > 0) warm += allocations;
     }
   }
+  warm += allocations_of_pushes(late, x);
   std::cout << "allocations in warm runs: " << warm << "\n";
 } catch (const std::exception& error) {
   std::cerr << error.what() << "\n";

@@ -34,6 +34,10 @@ inline void report(const Error& error) {
   print_message(str(text.split('\n').first.contains(": error: ") ? "" : "upfuse: error: ", text));
 }
 
+/// Both throw a UsageError that names the option. The first reads "a=1,b=2", and the second "1.5GB" or "512 MiB".
+void read_sizes(const char* option, const std::string& text, Dims& sizes);
+size_t read_bytes(const char* option, const std::string& text);
+
 enum class Stage { Ir, Plan, Dot, Cuda, Ptx, Cubin };
 
 void emit_command(const Spec& spec, const Options& options, const std::string& architecture, Stage stage,
@@ -43,24 +47,7 @@ void write_directory(const Output& directory, const Program& program, const std:
 void doctor_command();
 void cache_command(const std::string& action);
 
-enum class Device { Auto, Cpu, Cuda };
-
-struct RunRequest {
-  std::vector<std::string> tensor_files;
-  std::string prefix;
-  /// For random inputs.
-  Dims dims;
-  std::optional<Output> output;
-  Device device;
-  bool verify;
-};
-
-/// The paths that arguments of --tensors may stand for.
-std::vector<std::string> files_named_by(const std::vector<std::string>& tensor_files);
-
-/// These two return false if a result is wrong or a spec could not be timed.
-bool run_command(const Spec& spec, const std::optional<Bundle>& bundle, const Options& options,
-                 const RunRequest& request);
+/// False if a result is wrong or a spec could not be timed.
 bool bench_command(const std::vector<std::string>& paths, const Options& options, const std::vector<Dims>& sizes,
                    bool json);
 

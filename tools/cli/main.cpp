@@ -8,7 +8,7 @@
 #include "ir/spec/op_context.h"
 #include "runtime/files/file_io.h"
 #include "runtime/files/mistaken_files.h"
-#include "tools/cli/commands.h"
+#include "tools/cli/run.h"
 #include "upfuse/files.h"
 #include "upfuse/onnx.h"
 
@@ -75,6 +75,10 @@ cl::opt<std::string> prefix("prefix", cl::desc("What stands before the weights' 
 cl::list<std::string> dims(
     "dims", cl::desc("Sizes of the random inputs, or for import to tune for; bench takes it several times"),
     cl::value_desc("name=size,..."), cl::sub(importer), cl::sub(run), cl::sub(bench), listed);
+cl::list<std::string> piece("piece", cl::desc("Run in pieces of at most these sizes, with the whole run's result"),
+                            cl::value_desc("dim=size,..."), cl::sub(run), listed);
+cl::opt<std::string> memory("memory", cl::desc("Run in pieces that fit this much device memory, such as 2GB"),
+                            cl::value_desc("size"), cl::sub(run), listed);
 cl::opt<bool> verify("verify", cl::desc("Compare with the CPU reference"), cl::sub(run), listed);
 cl::opt<bool> json("json", cl::desc("Print one line of JSON for each spec"), cl::sub(bench), listed);
 
@@ -90,14 +94,16 @@ cl::opt<std::string> stem("output", cl::Required, cl::desc("Writes STEM.yaml and
 /// One for each --dims, or else one that sets nothing.
 std::vector<upfuse::Dims> parse_dims() {
   std::vector<upfuse::Dims> sizes(std::max<size_t>(1, dims.size()));
-  for (size_t i = 0; i < dims.size(); ++i) {
-    for (const llvm::StringRef setting : llvm::split(dims[i], ',')) {
-      const auto [name, size] = setting.rsplit('=');
-      if (size.trim().getAsInteger(10, sizes[i][name.trim().str()]))
-        throw upfuse::cli::UsageError("--dims takes NAME=SIZE, with commas between several, not '" + dims[i] + "'");
-    }
-  }
+  for (size_t i = 0; i < dims.size(); ++i) upfuse::cli::read_sizes("--dims", dims[i], sizes[i]);
   return sizes;
+}
+
+std::optional<upfuse::TileOptions> parse_tiles() {
+  if (piece.empty() && memory.getNumOccurrences() == 0) return {};
+  upfuse::TileOptions tiles{.watch = upfuse::draw_progress_bar};
+  for (const std::string& text : piece) upfuse::cli::read_sizes("--piece", text, tiles.pieces);
+  if (memory.getNumOccurrences() > 0) tiles.memory_bytes = upfuse::cli::read_bytes("--memory", memory);
+  return tiles;
 }
 
 Output output_or(const std::string& usual) {
@@ -168,6 +174,7 @@ int dispatch() {
   const std::vector<upfuse::Dims> sizes = parse_dims();
   if (run && dims.size() > (tensors.empty() ? 1 : 0))
     throw UsageError("run takes its dims from one --dims or from the --tensors, not from more");
+  const std::optional<upfuse::TileOptions> tiles = parse_tiles();
   if (bench) return bench_command(specs, options, sizes, json) ? 0 : kFailed;
   if (cache) cache_command(action);
   if (doctor) doctor_command();
@@ -186,7 +193,7 @@ int dispatch() {
   if (!run) return 0;
   const Device where = place == "auto" ? Device::Auto : place == "cpu" ? Device::Cpu : Device::Cuda;
   const std::optional<Output> file = output.empty() ? std::nullopt : std::optional(output_or(""));
-  return run_command(loaded, bundle, options, {tensors, prefix, sizes[0], file, where, verify}) ? 0 : kFailed;
+  return run_command(loaded, bundle, options, {tensors, prefix, sizes[0], file, where, verify, tiles}) ? 0 : kFailed;
 }
 
 }  // namespace

@@ -1,3 +1,5 @@
+#include "tools/cli/run.h"
+
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/Format.h>
@@ -7,7 +9,7 @@
 
 #include "ir/text.h"
 #include "runtime/api/checkpoint_reader.h"
-#include "tools/cli/commands.h"
+#include "runtime/pieces/engine.h"
 #include "upfuse/upfuse.h"
 
 namespace upfuse::cli {
@@ -62,11 +64,28 @@ void compile_without_gpu(const Spec& spec, const Options& options) {
   }
 }
 
-Tensors run_on_gpu(const Spec& spec, const std::optional<Bundle>& bundle, Options options, const Tensors& tensors) {
+Tensors run_in_pieces(const Runner& runner, const TileOptions& options, const Tensors& tensors) {
+  Tiler tiler(runner, options);
+  std::vector<std::string> sizes;
+  for (const auto& [name, size] : tiler.window(runtime::dims_in(runner.spec(), tensors)))
+    sizes.push_back(str(printable(name), " = ", size));
+  if (!sizes.empty()) note(str("each piece, with its overlap, has ", join(sizes)));
+  return tiler.run(tensors);
+}
+
+Tensors run_on_cpu(const Spec& spec, const RunRequest& request, const Tensors& tensors) {
+  if (!request.tiles) return spec.run_on_cpu(tensors);
+  const auto weights = std::make_shared<Tensors>();
+  for (const TensorInfo& info : spec.weights()) (*weights)[info.name] = tensors.at(info.name);
+  return run_in_pieces({spec, weights}, *request.tiles, tensors);
+}
+
+Tensors run_on_gpu(const Spec& spec, const std::optional<Bundle>& bundle, Options options, const RunRequest& request,
+                   const Tensors& tensors) {
   options.owns_workspace = false;
   Pipeline pipeline = bundle ? Pipeline(*bundle, options) : Pipeline(spec, options);
   pipeline.bind(tensors);
-  Tensors outputs = pipeline.run(tensors);
+  Tensors outputs = request.tiles ? run_in_pieces(pipeline, *request.tiles, tensors) : pipeline.run(tensors);
   note("ran on the GPU; kernels compiled: " + std::to_string(compilation_count()));
   return outputs;
 }
@@ -125,6 +144,8 @@ std::vector<std::string> files_named_by(const std::vector<std::string>& tensor_f
 bool run_command(const Spec& spec, const std::optional<Bundle>& bundle, const Options& options,
                  const RunRequest& request) {
   if (request.output) check_can_hold(*request.output, spec);
+  // Before the compile, which may take long.
+  if (request.tiles) static_cast<void>(Tiler({spec, nullptr}, *request.tiles));
   llvm::raw_ostream& remarks = request.output ? request.output->remarks() : llvm::outs();
   const Tensors tensors = load_tensors(spec, request);
   bool on_gpu = request.device != Device::Cpu;
@@ -134,8 +155,9 @@ bool run_command(const Spec& spec, const std::optional<Bundle>& bundle, const Op
     note("running the CPU reference");
     on_gpu = false;
   }
-  const Tensors outputs = on_gpu ? run_on_gpu(spec, bundle, options, tensors) : spec.run_on_cpu(tensors);
-  if (request.verify && on_gpu) {
+  const Tensors outputs =
+      on_gpu ? run_on_gpu(spec, bundle, options, request, tensors) : run_on_cpu(spec, request, tensors);
+  if (request.verify && (on_gpu || request.tiles)) {
     const Verification check = spec.verify(tensors, outputs);
     (check.passed() ? remarks << "verified" : llvm::errs() << "upfuse: error: verification failed")
         << llvm::format(": error %.1e against the CPU reference, tolerance %.1e\n", check.error, check.tolerance);

@@ -76,6 +76,7 @@ class Attempt {
   }
 
   void add(const Node& node) {
+    if (find_operator(node.kind) == nullptr) fail("a spec has no such op");
     Call call{builder_, model_, node, {}, keeps_casts_};
     for (const std::string& name : node.inputs) {
       call.inputs.push_back(name.empty() ? nullptr : value_of(name));

@@ -6,11 +6,11 @@
 
 namespace upfuse {
 
-/// How far a compile or a tune has come.
+/// How far a compile, a tune or a run in tiles has come.
 struct Progress {
-  /// "planning", "compiling" or "tuning".
+  /// "planning", "compiling", "tuning" or "running".
   std::string stage;
-  /// In kernels.
+  /// In kernels, or for a run in pieces.
   std::size_t done = 0, total = 0;
   /// Since the call began.
   double seconds = 0;

@@ -22,6 +22,17 @@ struct Verification {
   [[nodiscard]] bool passed() const { return error <= tolerance; }
 };
 
+/// How far the outputs reach into the inputs along one dim, in elements of that dim.
+struct Reach {
+  /// If not empty, it names the op because of which there is no bound, and the rest is not set.
+  std::string obstacle = {};
+  std::int64_t before = 0, after = 0;
+  /// Cuts fall at its multiples.
+  std::int64_t step = 1;
+  /// For each output, its elements for each element of the dim.
+  std::vector<double> ratios = {};
+};
+
 /// A checked pipeline description. Cheap to copy, and needs no GPU.
 class UPFUSE_API Spec {
  public:
@@ -38,7 +49,8 @@ class UPFUSE_API Spec {
   [[nodiscard]] std::vector<TensorInfo> inputs(const Dims& dims = {}) const;
   [[nodiscard]] std::vector<TensorInfo> weights() const;
   [[nodiscard]] std::vector<TensorInfo> outputs(const Dims& dims = {}) const;
-  /// Every value with its shape, for people.
+  [[nodiscard]] Reach reach(const std::string& dim) const;
+  /// Every value with its shape, and each dim's reach, for people.
   [[nodiscard]] std::string describe() const;
 
   /// Seeded data, scaled so that activations do not saturate.

@@ -7,6 +7,7 @@
 #include "upfuse/environment.h"
 #include "upfuse/files.h"
 #include "upfuse/onnx.h"
+#include "upfuse/pieces.h"
 #include "upfuse/pipeline.h"
 #include "upfuse/program.h"
 #include "upfuse/spec.h"

@@ -22,7 +22,6 @@ const Operator* find_operator(const std::string& kind) {
 
 Values translate(const Call& call) {
   const Operator* entry = find_operator(call.node.kind);
-  if (entry == nullptr) fail("a spec has no such op");
   for (const auto& attribute : call.node.attributes) {
     if (!llvm::is_contained(llvm::split(entry->attributes, ' '), attribute.first))
       fail("its attribute ", quote(attribute.first), " is not known");

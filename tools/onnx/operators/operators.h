@@ -39,7 +39,7 @@ std::optional<Values> translate_on_sizes(const Operator& entry, const Call& call
 
 /// Null if there is none.
 const Operator* find_operator(const std::string& kind);
-/// Throws an Error that says why a spec cannot say it.
+/// For a node that has an operator. Throws an Error that says why a spec cannot say it.
 Values translate(const Call& call);
 
 }  // namespace upfuse::onnx

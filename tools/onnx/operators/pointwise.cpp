@@ -130,9 +130,9 @@ Value swish(const Call& call) {
   return builder.apply("mul", x, builder.apply("sigmoid", builder.apply("mul", x, call.number("alpha", 1))));
 }
 
-Value dropout(const Call& call) {
+Values dropout(const Call& call) {
   if (call.scalar(2, 0) != 0 && call.scalar(1, 0.5F) != 0) fail("in training mode it draws random numbers");
-  return call.tensor(0);
+  return {call.tensor(0), call.builder.expand(call.builder.number(1), call.tensor(0)->shape)};
 }
 
 Value cast(const Call& call, Type type) {

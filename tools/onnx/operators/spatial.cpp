@@ -31,6 +31,7 @@ struct Window {
   }
 
   [[nodiscard]] int64_t span(size_t axis) const { return dilations[axis] * (kernel[axis] - 1) + 1; }
+  [[nodiscard]] bool is_dilated() const { return std::ranges::max(dilations) > 1; }
   [[nodiscard]] bool keeps_size() const { return auto_pad.starts_with("SAME"); }
   [[nodiscard]] bool is_even() const { return before == after && llvm::all_of(before, std::mem_fn(&Size::is_fixed)); }
 
@@ -52,7 +53,7 @@ struct Window {
     SpecBuilder::Arguments all{{"kernel_size", per_axis(kernel)}};
     if (strides != usual_strides) all.emplace_back("stride", per_axis(strides));
     if (padding != all_of(0)) all.emplace_back("padding", per_axis(padding));
-    if (dilations != all_of(1)) all.emplace_back("dilation", per_axis(dilations));
+    if (is_dilated()) all.emplace_back("dilation", per_axis(dilations));
     return all;
   }
 
@@ -130,8 +131,24 @@ Value conv_transpose(const Call& call) {
   return adds_bias_last ? builder.apply("add", y, builder.along(bias, 1, y->rank())) : y;
 }
 
-/// For padding that the spec's pools do not take: it is written out, with what ceil_mode adds.
-Value pool_with_uneven_padding(const Call& call, const Window& window, bool rounds_up, const Op& plain) {
+/// The spec's avg_pool has no dilation, so each axis gets a sum of slices.
+Value dilated_average(Builder& builder, Value x, const Window& window) {
+  constexpr int64_t kMostTaps = 64;
+  for (int i = 0; i < std::ssize(window.kernel); ++i) {
+    if (window.kernel[i] > kMostTaps) fail("with dilations, its kernel_shape must not exceed ", kMostTaps);
+    const Size starts = x->shape[i + 2] - window.span(i) + 1;
+    Value sum = nullptr;
+    for (int64_t first = 0; first < window.span(i); first += window.dilations[i]) {
+      const Value taps = builder.slice(x, i + 2, first, starts + first, window.strides[i]);
+      sum = sum == nullptr ? taps : builder.apply("add", sum, taps);
+    }
+    x = builder.apply("div", sum, static_cast<float>(window.kernel[i]));
+  }
+  return x;
+}
+
+/// For what the spec's pools do not take: the padding is written out, with what ceil_mode adds.
+Value pool_written_out(const Call& call, const Window& window, bool rounds_up, const Op& plain) {
   Builder& builder = call.builder;
   const Value x = call.tensor(0);
   const size_t axes = window.kernel.size();
@@ -141,7 +158,10 @@ Value pool_with_uneven_padding(const Call& call, const Window& window, bool roun
     const Size windows = ceil_div(min(padded - window.span(i) + window.strides[i], start), window.strides[i]);
     after[i] = after[i] + (overhang[i] = (windows - 1) * window.strides[i] + window.span(i) - padded);
   }
-  const auto pool = [&](Value padded) { return builder.emit({plain.kind, {padded}, plain.arguments}); };
+  const auto pool = [&](Value padded) {
+    return plain.kind == "avg_pool" && window.is_dilated() ? dilated_average(builder, padded, window)
+                                                           : builder.emit({plain.kind, {padded}, plain.arguments});
+  };
   if (plain.kind == "max_pool") return pool(builder.pad(x, window.before, after, "constant", -INFINITY));
   const Value sums = pool(builder.pad(x, window.before, after));
   const bool counts_padding = call.flag("count_include_pad");
@@ -159,13 +179,15 @@ Value pool(const Call& call) {
   Window window(call, x, call.window_list("kernel_shape", std::max(0, x->rank() - 2), 1));
   window.pad_automatically(x);
   const bool takes_maximum = call.node.kind == "MaxPool", rounds_up = call.flag("ceil_mode") && !window.keeps_size();
-  if (!takes_maximum && window.dilations != window.all_of(1)) fail("a spec's avg_pool has no dilation");
   if (rounds_up && window.auto_pad == "VALID") fail("runtimes disagree on ceil_mode together with auto_pad");
+  if (rounds_up && !takes_maximum && window.is_dilated() && call.flag("count_include_pad"))
+    fail("runtimes disagree on count_include_pad together with ceil_mode and dilations");
   const auto is_short = [&](size_t i) { return 2 * window.before[i].hint() <= window.kernel[i]; };
-  const bool is_plain = window.is_even() && llvm::all_of(llvm::seq<size_t>(0, window.kernel.size()), is_short);
+  const bool is_plain = window.is_even() && (takes_maximum || !window.is_dilated()) &&
+                        llvm::all_of(llvm::seq<size_t>(0, window.kernel.size()), is_short);
   const Ints padding = is_plain ? hints(window.before) : window.all_of(0);
   Op op{takes_maximum ? "max_pool" : "avg_pool", {x}, window.arguments(padding, window.kernel)};
-  if (!is_plain) return pool_with_uneven_padding(call, window, rounds_up, op);
+  if (!is_plain) return pool_written_out(call, window, rounds_up, op);
   if (rounds_up) op.arguments.emplace_back("ceil_mode", true);
   if (!takes_maximum && padding != window.all_of(0) && !call.flag("count_include_pad"))
     op.arguments.emplace_back("count_include_pad", false);
@@ -188,14 +210,16 @@ Value transposed(Builder& builder, Value matrix, bool is_wanted = true) {
 
 Value gemm(const Call& call) {
   Builder& builder = call.builder;
-  const Value x = transposed(builder, call.tensor(0), call.flag("transA"));
+  std::vector<int> order = axes_from(0, call.tensor(0)->rank());
+  if (call.flag("transA") && order.size() > 1) std::swap(order.back(), order[order.size() - 2]);
+  const Value x = builder.permute(call.tensor(0), order);
   const Value weight =
       builder.apply("mul", transposed(builder, call.weight(1), !call.flag("transB")), call.number("alpha", 1));
   const float beta = call.number("beta", 1);
   const Value term = call.has(2) && beta != 0 ? builder.apply("mul", call.tensor(2), beta) : nullptr;
   if (term == nullptr || (term->constant && term->shape == Shape{weight->shape[0]}))
-    return linear(builder, x, 1, weight, term);
-  return builder.apply("add", linear(builder, x, 1, weight, nullptr), term);
+    return linear(builder, x, -1, weight, term);
+  return builder.apply("add", linear(builder, x, -1, weight, nullptr), term);
 }
 
 Value matmul(const Call& call) {

@@ -64,6 +64,7 @@ const FusedPart::Build& FusedPart::build_for(const std::vector<Ints>& shapes) {
   if (const Build* known = find_build(shapes)) return *known;
   const std::lock_guard one_at_a_time(compiling_);
   if (const Build* known = find_build(shapes)) return *known;
+  log(logger_, str("upfuse compiles the part up to ", quote(request_.to.back())));
   Request request = request_;
   request.shapes = shapes;
   Translation translation = translate(model_, request);

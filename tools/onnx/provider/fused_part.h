@@ -13,8 +13,12 @@ namespace upfuse::onnx {
 class FusedPart {
  public:
   /// Without `lanes` the CPU reference runs it.
-  FusedPart(Model model, Request request, Options options, Lanes* lanes)
-      : model_(std::move(model)), request_(std::move(request)), options_(std::move(options)), lanes_(lanes) {}
+  FusedPart(Model model, Request request, Options options, Lanes* lanes, Ort::Logger logger)
+      : model_(std::move(model)),
+        request_(std::move(request)),
+        options_(std::move(options)),
+        lanes_(lanes),
+        logger_(logger) {}
 
   /// Any threads may call it at once.
   void run(const Ort::KernelContext& context);
@@ -36,6 +40,7 @@ class FusedPart {
   const Request request_;
   const Options options_;
   Lanes* lanes_;
+  Ort::Logger logger_;
   std::list<Build> builds_;
   std::shared_mutex builds_mutex_;
   std::mutex compiling_;

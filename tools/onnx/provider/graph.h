@@ -10,6 +10,11 @@ namespace upfuse::onnx {
 /// Settled. Whatever a node reads that is neither a result nor a constant is one of its inputs.
 Model model_of(Ort::ConstGraph graph);
 
+/// A session shows it from a log_severity_level of 1 down.
+inline void log(const Ort::Logger& logger, const std::string& message) {
+  logger.LogMessage(ORT_LOGGING_LEVEL_INFO, "upfuse", 0, "", message.c_str());
+}
+
 /// Empty for one that is left out.
 std::vector<std::string> names_of(const std::vector<Ort::ConstValueInfo>& tensors);
 

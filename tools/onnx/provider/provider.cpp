@@ -14,8 +14,8 @@ namespace {
 struct Computation : OrtNodeComputeInfo {
   FusedPart part;
 
-  Computation(Model model, const Request& request, const Options& options, Lanes* lanes)
-      : OrtNodeComputeInfo{}, part(std::move(model), request, options, lanes) {
+  Computation(Model model, const Request& request, const Options& options, Lanes* lanes, Ort::Logger logger)
+      : OrtNodeComputeInfo{}, part(std::move(model), request, options, lanes, logger) {
     ort_version_supported = ORT_API_VERSION;
     CreateState = [](OrtNodeComputeInfo* self, OrtNodeComputeContext*, void** state) -> OrtStatus* {
       *state = self;
@@ -84,13 +84,10 @@ Provider::Provider(std::string name, bool runs_reference, const std::map<std::st
   };
 }
 
-void Provider::log(const std::string& message) const {
-  logger_.LogMessage(ORT_LOGGING_LEVEL_INFO, "upfuse", 0, "", message.c_str());
-}
-
 void Provider::choose_nodes(Ort::ConstGraph graph, OrtEpGraphSupportInfo* chosen) {
   Model model = model_of(graph);
-  if (model.opset < Model::kFirstOpset) return log(str("upfuse takes nothing of a graph of opset ", model.opset));
+  if (model.opset < Model::kFirstOpset)
+    return log(logger_, str("upfuse takes nothing of a graph of opset ", model.opset));
   std::map<std::string, Ort::ConstNode> sources;
   for (const Ort::ConstNode& node : graph.GetNodes()) {
     for (const std::string& name : names_of(node.GetOutputs())) {
@@ -104,7 +101,8 @@ void Provider::choose_nodes(Ort::ConstGraph graph, OrtEpGraphSupportInfo* chosen
   whole.to = last_tensors(model);
   const Parts found = find_parts(model, whole, /*shares_constants=*/false);
   for (const auto& [index, cause] : found.obstacles)
-    log(str("upfuse leaves ", printable(model.nodes[index].kind), " ", quote(model.nodes[index].title()), ": ", cause));
+    log(logger_,
+        str("upfuse leaves ", printable(model.nodes[index].kind), " ", quote(model.nodes[index].title()), ": ", cause));
   for (const Part& part : found.parts) {
     if (part.from.empty()) continue;
     std::vector<const OrtNode*> nodes;
@@ -113,8 +111,8 @@ void Provider::choose_nodes(Ort::ConstGraph graph, OrtEpGraphSupportInfo* chosen
     Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(chosen, nodes.data(), nodes.size(), &fusion));
     const bool decides = leads_to_a_decision(model, part.to);
     if (decides) deciding_.insert(part.to.begin(), part.to.end());
-    log(str("upfuse takes ", nodes.size(), " nodes with ", part.convolutions, " convolutions, up to ",
-            quote(part.to.back()), decides ? ", in full float32" : ""));
+    log(logger_, str("upfuse takes ", nodes.size(), " nodes with ", part.convolutions, " convolutions, up to ",
+                     quote(part.to.back()), decides ? ", in full float32" : ""));
   }
 }
 
@@ -126,7 +124,7 @@ OrtNodeComputeInfo* Provider::compile(Ort::ConstGraph graph, Ort::ConstNode fuse
     request.dtype = DType::Float32;
     request.forbids_tf32 = true;
   }
-  return new Computation(model_of(graph), request, options_, lanes_ ? &*lanes_ : nullptr);
+  return new Computation(model_of(graph), request, options_, lanes_ ? &*lanes_ : nullptr, logger_);
 }
 
 }  // namespace upfuse::onnx

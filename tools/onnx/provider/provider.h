@@ -25,7 +25,6 @@ class Provider : public OrtEp {
  private:
   void choose_nodes(Ort::ConstGraph graph, OrtEpGraphSupportInfo* chosen);
   OrtNodeComputeInfo* compile(Ort::ConstGraph graph, Ort::ConstNode fused);
-  void log(const std::string& message) const;
 
   std::string name_;
   Ort::Logger logger_;

@@ -45,8 +45,10 @@ bool has_layout(const Array& array, Layout layout) {
   return true;
 }
 
+}  // namespace
+
 void check_all(const std::string& role, const std::vector<TensorInfo>& infos, const std::vector<Array>& arrays,
-               int device) {
+               int device, bool takes_host) {
   if (arrays.size() != infos.size()) {
     throw Error("the pipeline has " + std::to_string(infos.size()) + " " + role + "s, but was given " +
                 std::to_string(arrays.size()));
@@ -56,7 +58,7 @@ void check_all(const std::string& role, const std::vector<TensorInfo>& infos, co
     const Array& array = arrays[i];
     const auto refuse = [&](const std::string& fault) { throw Error(role + " '" + info.name + "' " += fault); };
     const std::span shape(array.shape_ptr(), array.ndim());
-    if (device_name(array) != device_name(device)) {
+    if (device_name(array) != device_name(device) && !(takes_host && device_name(array) == device_name(-1))) {
       refuse("is on " + device_name(array) + ", but the pipeline is on " + device_name(device));
     }
     if (!has_dtype(array, info.dtype)) refuse(std::string("must have the spec's dtype, ") + name_of(info.dtype));
@@ -69,8 +71,6 @@ void check_all(const std::string& role, const std::vector<TensorInfo>& infos, co
     }
   }
 }
-
-}  // namespace
 
 Tensors to_tensors(const HostArrays& arrays) {
   Tensors tensors;

@@ -11,6 +11,10 @@ using Array = nanobind::ndarray<nanobind::ro>;
 using HostArrays = std::map<std::string, nanobind::ndarray<const float, nanobind::c_contig, nanobind::device::cpu>>;
 using NumpyArrays = std::map<std::string, nanobind::ndarray<nanobind::numpy, float>>;
 
+/// Throws an Error unless each array is as its info says. `device` is a GPU's index, or -1 for the host.
+void check_all(const std::string& role, const std::vector<TensorInfo>& infos, const std::vector<Array>& arrays,
+               int device, bool takes_host = false);
+
 Tensors to_tensors(const HostArrays& arrays);
 NumpyArrays to_numpy(Tensors tensors);
 /// Throws an Error if one of the spec's weights has another shape, or a dtype or strides that binding cannot read.
@@ -18,7 +22,6 @@ std::map<std::string, DeviceWeight> to_device_weights(const Spec& spec, const st
 
 /// What a run with these dims takes and returns. The C++ API sees only pointers, so all else is checked here.
 struct Signature {
-  /// `device` is a GPU's index, or -1 for the host.
   Signature(const Spec& spec, Dims dims, int device);
 
   void check(const std::vector<Array>& given_inputs, const std::vector<Array>& given_outputs) const;

@@ -10,6 +10,7 @@
 #include <bit>
 
 #include "tools/python/extension/arrays.h"
+#include "tools/python/extension/pieces.h"
 #include "upfuse/upfuse.h"
 
 namespace upfuse::python {
@@ -30,13 +31,6 @@ Backend backend_named(const std::string& name) {
   if (name == "fused") return Backend::Fused;
   if (name == "cudnn") return Backend::Cudnn;
   throw Error("backend must be 'auto', 'fused' or 'cudnn', not '" + name + "'");
-}
-
-/// Runs on the caller's thread, while that has released the GIL.
-void watch(const Progress& progress) {
-  draw_progress_bar(progress);
-  const nb::gil_scoped_acquire held;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
 void run(const Pipeline& pipeline, const Signature& signature, const std::vector<Array>& inputs,
@@ -83,6 +77,7 @@ void define_spec(nb::module_& module) {
       .def("inputs", &Spec::inputs, arg("dims") = Dims())
       .def("weights", &Spec::weights)
       .def("outputs", &Spec::outputs, arg("dims") = Dims())
+      .def("reach", &Spec::reach, arg("dim"))
       .def("__str__", &Spec::describe)
       .def(
           "random_inputs",
@@ -91,10 +86,6 @@ void define_spec(nb::module_& module) {
       .def(
           "random_weights", [](const Spec& spec, uint64_t seed) { return to_numpy(spec.random_weights(seed)); },
           arg("seed") = 0);
-
-  module.def("run_on_cpu", [](const Spec& spec, const HostArrays& tensors) {
-    return to_numpy(without_gil([&] { return spec.run_on_cpu(to_tensors(tensors)); }));
-  });
 }
 
 void define_pipeline(nb::module_& module) {
@@ -173,6 +164,7 @@ void define_module(nb::module_& module) {
   const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
   define_spec(module);
   define_pipeline(module);
+  define_pieces(module);
   module.def("import_onnx", &import_model, arg("path"), arg("inputs"), arg("outputs"), arg("dtype").none(),
              arg("dims"));
   module.def("why_no_gpu", &why_no_gpu);

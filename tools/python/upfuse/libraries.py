@@ -38,6 +38,20 @@ class NumPy:
         """The array as the extension takes it, with no copy and no wait."""
         return array
 
+    def in_layout(self, array: Array, layout: str) -> Array:
+        """Itself if it is dense in that layout, or else a copy."""
+        strides = dense_strides(array.shape, layout)
+        pairs = zip(array.shape, strides, self.strides_of(array), strict=True)
+        if all(size == 1 or wanted == own for size, wanted, own in pairs):
+            return array
+        dense = self.empty(array.shape, strides, str(array.dtype).removeprefix("torch."), array)
+        dense[...] = array
+        return dense
+
+    def strides_of(self, array: Array) -> Sequence[float]:
+        """In elements."""
+        return [stride / array.itemsize for stride in array.strides]
+
     def to_host(self, array: Array) -> Array:
         return array
 
@@ -104,6 +118,9 @@ class Torch(NumPy):
         if self.module.autograd.forward_ad.unpack_dual(array).tangent is not None:
             raise Error("a pipeline computes no gradients, but was given a dual tensor")
         return self.module.to_dlpack(array)
+
+    def strides_of(self, array: Array) -> Sequence[float]:
+        return array.stride()
 
     def to_host(self, array: Array) -> Array:
         return array.detach().to("cpu", self.module.float32).numpy()

@@ -1,11 +1,13 @@
 """A compiled spec that is called like a function."""
 
+import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from upfuse import _core
 from upfuse._core import Bundle, Error, Spec
+from upfuse.arrays import Results, listed, one_or_all, require_one_library
 from upfuse.libraries import Array, dense_strides, library_of, to_host
 
 Shape = tuple[int, ...]
@@ -49,7 +51,8 @@ class Pipeline:
         self._device = device_index(device)
         self._options = _core.Options(backend, schedule, rewrites, tune, self._device, progress)
         self._compiled = None if self._device == HOST else _core.Pipeline(source, self._options)
-        self._host_weights: dict[str, Array] = {}
+        self._host_weights = _core.HostWeights()
+        self._batchers: dict[str, _core.Batcher] = {}
         self._calls: dict[tuple[Shape, ...], Call] = {}
         if weights is not None:
             self.bind(weights)
@@ -57,6 +60,15 @@ class Pipeline:
     @property
     def gpu(self) -> int | None:
         return None if self._device == HOST else self._device
+
+    @property
+    def device_index(self) -> int:
+        """-1 for the CPU."""
+        return self._device
+
+    def runner(self) -> _core.Runner:
+        """What streams and tiles run on."""
+        return _core.Runner(self._compiled) if self._compiled else _core.Runner(self.spec, self._host_weights)
 
     def plan(self) -> str:
         """What was fused, and why fusion stopped. On the CPU, the plan for a typical sm_90 card."""
@@ -72,7 +84,7 @@ class Pipeline:
                 raise Error(f"weight '{name}' is complex")
         resident = next((array for array in wanted.values() if library_of(array).gpu_of(array) == self._device), None)
         if not self._compiled:
-            self._host_weights = {name: to_host(array).copy() for name, array in wanted.items()}
+            self._host_weights.bind({name: to_host(array) for name, array in wanted.items()})
         elif resident is None:
             self._compiled.bind({name: to_host(array) for name, array in wanted.items()})
         else:
@@ -95,26 +107,53 @@ class Pipeline:
 
         return _core.WeightWatch(self._compiled, sources, capsules)
 
-    def __call__(self, *inputs: Array, out: Array | Sequence[Array] | None = None) -> Array | tuple[Array, ...]:
-        """Queues a run on the current stream of the inputs' library. Returns the output, or a tuple of several."""
-        given = out if isinstance(out, tuple | list) else [] if out is None else [out]
-        libraries = {library_of(array).module.__name__ for array in (*inputs, *given)}
-        if len(libraries) > 1:
-            raise Error(f"a run takes arrays of one library, but was given {' and '.join(sorted(libraries))}")
+    def __call__(
+        self,
+        *inputs: Array,
+        out: Array | Sequence[Array] | None = None,
+        lengths: Mapping[str, Sequence[int]] | None = None,
+    ) -> Results:
+        """Queues a run on the current stream of the inputs' library. Returns the output, or a tuple of several.
+
+        `lengths` gives each sample's own length along one dim. Its outputs are then as if it ran alone, and zeros.
+        """
+        given = listed(out)
+        require_one_library((*inputs, *given))
         shapes = tuple(tuple(array.shape) for array in inputs)
         call = self._calls.get(shapes) or self._prepare(shapes)
         first, library = inputs[0], library_of(inputs[0])
         outputs = given or [library.empty(*geometry, first) for geometry in call.output_geometry]
         sources, targets = [library.dlpack(array) for array in inputs], [library.dlpack(array) for array in outputs]
-        if self._compiled:
+        if lengths is not None:
+            batcher, own_lengths = self._batcher_for(lengths)
+            batcher.run(call.signature, sources, targets, library.current_stream(first), own_lengths)
+        elif self._compiled:
             # The library's allocator reuses this memory only in stream order, so it may be dropped at once.
-            workspace = library.dlpack(library.workspace(call.workspace_bytes, first)) if call.workspace_bytes else None
+            workspace = self._workspace(call.workspace_bytes, first) if call.workspace_bytes else None
             self._compiled.run(call.signature, sources, targets, workspace, library.current_stream(first))
         else:
             call.signature.check(sources, targets)
             self._run_reference(inputs, outputs)
         library.mark_written(given)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        return one_or_all(outputs)
+
+    def _batcher_for(self, lengths: Mapping[str, Sequence[int]]) -> tuple[_core.Batcher, list[int]]:
+        if not isinstance(lengths, Mapping) or len(lengths) != 1:
+            raise Error("lengths must name one dim, as in {'length': [30, 50]}")
+        ((dim, sizes),) = lengths.items()
+        if dim not in self._batchers:
+            self._batchers[dim] = _core.Batcher(self.runner(), dim)
+        return self._batchers[dim], [operator.index(size) for size in sizes]
+
+    @staticmethod
+    def _workspace(size: int, like: Array) -> object:
+        library = library_of(like)
+        try:
+            return library.dlpack(library.workspace(size, like))
+        except (MemoryError, RuntimeError) as error:
+            # It keeps its type, by which callers catch it.
+            error.__notes__ = ["upfuse.Tiler runs a large input in pieces, within a budget of memory"]
+            raise
 
     def _prepare(self, shapes: tuple[Shape, ...]) -> Call:
         names = [info.name for info in self.spec.inputs()]
@@ -133,6 +172,6 @@ class Pipeline:
 
     def _run_reference(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         named = {info.name: to_host(array) for info, array in zip(self.spec.inputs(), inputs, strict=True)}
-        results = _core.run_on_cpu(self.spec, self._host_weights | named)
+        results = self._host_weights.run(self.spec, named)
         for info, array in zip(self.spec.outputs(), outputs, strict=True):
             library_of(array).assign(array, results[info.name])

@@ -1,0 +1,114 @@
+import os
+import subprocess
+
+import numpy
+import pytest
+import torch
+from support import assert_agree
+
+import upfuse
+
+YAML = """
+dims: {batch: 4, length: 64}
+inputs: {x: [batch, 4, length], voice: [batch, 4, 1]}
+ops:
+  - add: {other: voice}
+  - conv: {out_channels: 8, kernel_size: 5, padding: 2}
+  - relu
+  - conv_transpose: {out_channels: 2, kernel_size: 8, stride: 4, padding: 2}
+"""
+
+
+def make(device, settings=""):
+    spec = upfuse.Spec.from_string(settings + YAML)
+    return upfuse.Pipeline(spec, spec.random_weights(), device=device)
+
+
+def draw(batch, length, device):
+    return torch.randn(batch, 4, length, device=device), torch.randn(batch, 4, 1, device=device)
+
+
+def test_reach():
+    spec = upfuse.Spec.from_string(YAML)
+    assert repr(spec.reach("length")) == "<3 before, 3 after; ratios [4.0]; step 1>"
+    assert "softmax" in upfuse.Spec.from_string(YAML + "  - softmax: {dim: 2}").reach("length").obstacle
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+def test_a_stream_takes_slices_as_they_are(device, layout):
+    stream = upfuse.Streamer(make(device, f"layout: {layout}"), "length", chunk=8).open()
+    x, voice = draw(1, 50, device)
+    for _ in range(2):
+        parts = [stream.push(chunk, voice) for chunk in x.split([1, 0, 7, 30, 12], 2)]
+        assert [part.shape[2] for part in parts] == [0, 0, 20, 120, 48]
+        assert_agree(torch.cat([*parts, stream.finish()], 2), make(device)(x, voice))
+
+
+def test_streams_advance_together(device):
+    pipeline = make(device)
+    streamer = upfuse.Streamer(pipeline, "length", chunk=10, together=3)
+    inputs = {streamer.open(): draw(1, length, device) for length in (20, 13, 2, 17)}
+    first = streamer.push({stream: (x[..., :10], voice) for stream, (x, voice) in inputs.items()})
+    rest = streamer.push({stream: (x[..., 10:], voice) for stream, (x, voice) in inputs.items()}, finish=inputs)
+    for stream, own in inputs.items():
+        assert_agree(torch.cat([first[stream], rest[stream]], 2), pipeline(*own))
+
+
+def test_a_stream_refuses_what_does_not_fit(device):
+    stream = upfuse.Streamer(make(device), "length").open()
+    x, voice = draw(1, 9, device)
+    for inputs, words in [
+        ((x,), r"inputs are \['x', 'voice'\]"),
+        ((x.half(), voice), "must have the spec's dtype"),
+        ((x[0], voice), r"has shape \[4, 9\]"),
+        (draw(2, 9, device), r"has shape \[2, 4, 9\], but the spec needs \[1, 4, 9\]"),
+    ]:
+        with pytest.raises(upfuse.Error, match=words):
+            stream.push(*inputs)
+    with pytest.raises(upfuse.Error, match="needs a push"):
+        stream.finish()
+
+
+def test_tiles_take_host_or_device_memory_and_follow_a_bind(device):
+    pipeline = make(device)
+    tiler = upfuse.Tiler(pipeline, memory=40_000)
+    pipeline.bind(pipeline.spec.random_weights(seed=5))
+    x, voice = draw(3, 2000, device)
+    assert tiler.window({"batch": 3, "length": 2000})["length"] < 500
+    assert_agree(tiler(x, voice), pipeline(x, voice))
+    on_host = upfuse.Tiler(pipeline, {"length": 300})(x.cpu().numpy(), voice.cpu().numpy())
+    assert_agree(torch.from_numpy(on_host).to(device), pipeline(x, voice))
+
+
+def test_each_sample_has_its_own_length(device):
+    pipeline = make(device)
+    x, voice = draw(3, 40, device)
+    lengths = torch.tensor([40, 1, 17])
+    y = pipeline(x, voice, lengths={"length": lengths})
+    for i, length in enumerate(lengths):
+        alone = pipeline(x[i : i + 1, :, :length].clone(), voice[i : i + 1].clone())
+        assert_agree(y[i : i + 1, :, : 4 * length], alone)
+        assert not y[i, :, 4 * length :].any()
+
+
+def test_the_command_runs_in_pieces(tmp_path, device):
+    (tmp_path / "spec.yaml").write_text(YAML)
+
+    def run(*options):
+        words = [os.environ["UPFUSE_PROGRAM"], "run", tmp_path / "spec.yaml", "--device", device, *options]
+        return subprocess.run(words, capture_output=True, text=True, check=False)
+
+    assert run("--output", tmp_path / "whole.npy").returncode == 0
+    for options, window in [(("--piece", "length=16,batch=3"), "batch = 2, length = 21"), (("--memory", "9 kB"), "")]:
+        outcome = run(*options, "--verify", "--output", tmp_path / "pieces.npy")
+        assert "verified" in outcome.stdout
+        assert f"each piece, with its overlap, has {window}" in outcome.stderr
+        assert numpy.allclose(numpy.load(tmp_path / "pieces.npy"), numpy.load(tmp_path / "whole.npy"), atol=1e-2)
+    for options, status, words in [
+        (("--memory", "0.1KiB"), 1, "the memory budget is 102 B"),
+        (("--memory", "much"), 2, "takes an amount"),
+        (("--piece", "len=4"), 1, "no dim 'len'"),
+        (("--piece", "16"), 2, "--piece takes NAME=SIZE"),
+    ]:
+        outcome = run(*options)
+        assert (outcome.returncode, words in outcome.stderr) == (status, True)

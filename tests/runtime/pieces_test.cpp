@@ -1,0 +1,190 @@
+#include "upfuse/pieces.h"
+
+#include <llvm/ADT/STLExtras.h>
+
+#include <numeric>
+
+#include "ir/text.h"
+#include "runtime/pieces/packing.h"
+#include "tests/support/piece_trials.h"
+#include "tests/support/stand_in.h"
+#include "tests/support/trials.h"
+#include "upfuse/upfuse.h"
+
+namespace upfuse::test {
+namespace {
+
+constexpr const char* kVocoder = R"(
+dims: {n: 2, t: 64}
+inputs: {x: [n, 8, t]}
+ops:
+  - conv: {out_channels: 8, kernel_size: 7, padding: 3, padding_mode: reflect}
+  - conv_transpose: {out_channels: 1, kernel_size: 8, stride: 4, padding: 2}
+)";
+
+Runner reference_of(const std::string& yaml) {
+  const Spec spec = Spec::from_string(yaml);
+  return {spec, std::make_shared<Tensors>(spec.random_weights())};
+}
+
+Pipeline bound_vocoder() {
+  Pipeline pipeline(Spec::from_string(kVocoder), {.owns_workspace = false});
+  pipeline.bind(pipeline.spec().random_weights());
+  return pipeline;
+}
+
+Tensors chunk_of(const Runner& runner, int64_t length) {
+  return runner.spec().random_inputs(0, {{"n", 1}, {"t", length}});
+}
+
+}  // namespace
+
+TEST_SUITE("pieces") {
+  TEST_CASE("random networks in random pieces equal the whole run") {
+    check_random_pieces(setting("UPFUSE_SEED", 1), setting("UPFUSE_TRIALS", 120), /*is_on_gpu=*/false);
+  }
+
+  TEST_CASE("a stream gives each output as soon as it is final") {
+    const Runner runner = reference_of(kVocoder);
+    ChunkStream stream = Streamer(runner, "t").open();
+    CHECK(stream.finish().at("output").shape == Ints{1, 1, 0});
+    CHECK(stream.push(chunk_of(runner, 10)).at("output").shape == Ints{1, 1, 24});
+    CHECK(stream.outputs(1)[0].shape == Ints{1, 1, 4});
+    CHECK(stream.finish().at("output").shape == Ints{1, 1, 16});
+  }
+
+  TEST_CASE("a stream that is too short to finish loses nothing") {
+    const Runner runner = reference_of(kVocoder);
+    ChunkStream stream = Streamer(runner, "t").open();
+    const Tensors pair{{"x", {{1, 8, 2}, std::vector(16, 1.0F)}}};
+    CHECK(stream.push(pair).at("output").values.empty());
+    check_contains(error_of([&] { static_cast<void>(stream.finish()); }), "t = 2: reflect padding must be smaller");
+    CHECK(stream.push(pair).at("output").values.size() + stream.finish().at("output").values.size() == 16);
+  }
+
+  TEST_CASE("a condition on the whole length holds for a stream too") {
+    const Runner runner = reference_of(str("conditions: [t < 100]", kVocoder));
+    ChunkStream stream = Streamer(runner, "t").open();
+    for (int push = 0; push < 2; ++push) static_cast<void>(stream.push(chunk_of(runner, 60)));
+    check_contains(error_of([&] { static_cast<void>(stream.finish()); }), "t = 120");
+  }
+
+  TEST_CASE("what cannot be cut is refused with the op's name, but may have unequal lengths") {
+    const Runner runner = reference_of(str(kVocoder, "  - instance_norm: {name: norm}\n"));
+    const std::string refusal = "the spec cannot be cut along 't': instance_norm 'norm' reads that whole axis";
+    CHECK(error_of([&] { Streamer(runner, "t"); }) == refusal);
+    CHECK(error_of([&] { Tiler(runner, {{{"t", 8}}}); }) == refusal);
+    check_contains(error_of([&] { static_cast<void>(Tiler(runner, {.memory_bytes = 100}).window({})); }),
+                   "the memory budget is 100 B; along 't', instance_norm 'norm'");
+
+    const Tensor norm = Batcher(runner, "t").run(runner.spec().random_inputs(), Ints{10, 64}).at("output");
+    const std::span first = std::span(norm.values).first(256);
+    CHECK(std::inner_product(first.begin(), first.end(), first.begin(), 0.0) == doctest::Approx(40).epsilon(1e-3));
+    CHECK(llvm::count(first, 0) == 256 - 40);
+  }
+
+  TEST_CASE("wrong arguments are refused") {
+    const Runner runner = reference_of(kVocoder);
+    const auto with_lengths = [&](const Ints& lengths) {
+      return error_of([&] { static_cast<void>(Batcher(runner, "t").run(runner.spec().random_inputs(), lengths)); });
+    };
+    CHECK(with_lengths({5}) == "the batch has 2 samples, but 1 lengths were given");
+    check_contains(with_lengths({5, 65}), "between 0 and the padded 64, not at 65");
+    check_contains(with_lengths({5, 2}), "t = 2: reflect padding");
+    check_contains(error_of([&] { Batcher(runner, "n"); }), "which is the batch");
+    check_contains(error_of([&] { Streamer(runner, "t", {.chunk = 0}); }), "chunk must lie between");
+    check_contains(error_of([&] { Tiler(runner, {{{"t", 0}}}); }), "a size of at least 1");
+    check_contains(error_of([&] {
+                     Streamer(reference_of("{dims: {t: 8}, inputs: {x: [1, t]}, ops: [relu]}"), "t", {8, 2});
+                   }),
+                   "needs a dim as the first axis of input 'x'");
+
+    Streamer streamer(runner, "t");
+    ChunkStream own = streamer.open(), other = Streamer(runner, "t").open();
+    const std::array<void*, 1> none{};
+    std::array pushes{Streamer::Push{&own, {}, 0, none}, Streamer::Push{&other, {}, 0, none}};
+    check_contains(error_of([&] { streamer.push(pushes); }), "only the streams that it has opened");
+    pushes[1].stream = &own;
+    check_contains(error_of([&] { streamer.push(pushes); }), "given twice");
+    CHECK(error_of([&] { own.push(none, 5, none); }) == "input 'x' is a null pointer");
+  }
+
+  TEST_CASE("packed rows hold little more than their samples") {
+    const ir::Cuts cuts{.dim = 0, .before = 4, .after = 4};
+    const Ints lengths{100, 200, 300, 400, 500, 600, 700, 800};
+    const runtime::Packing packing =
+        *runtime::pack(cuts, lengths, {0, 1, 2, 3, 4, 5, 6, 7}, [](int64_t) { return true; });
+    CHECK(packing.rows == 8);
+    CHECK(packing.length >= 450);
+    CHECK(packing.length < 470);
+  }
+}
+
+TEST_SUITE("piece_launches") {
+  TEST_CASE_FIXTURE(StandIn, "streams that advance together share their launches, and allocate nothing") {
+    constexpr int kStreams = 16;
+    const Pipeline pipeline = bound_vocoder();
+    Streamer streamer(pipeline, "t", {.chunk = 32, .together = kStreams});
+    const DeviceTensor x(streamer.inputs(32)[0]), y({"y", {1, 1, 128}});
+    const std::array<const void*, 1> inputs{x.data()};
+    const std::array outputs{y.data()};
+    std::vector<ChunkStream> streams;
+    std::vector<Streamer::Push> pushes;
+    while (streams.size() < kStreams) streams.push_back(streamer.open());
+    for (ChunkStream& stream : streams) pushes.push_back({&stream, inputs, 32, outputs});
+    const int64_t compiled = compilation_count(), objects = gpu->live_objects;
+    for (int round = 0; round < 4; ++round) {
+      const std::string alone = trace([&] { streamer.push(std::span(pushes).first(1)); });
+      CHECK(trace([&] { streamer.push(pushes); }) == alone);
+      for (const char* call : {"allocate", "synchronize", "copy"}) CHECK_FALSE(contains(alone, call));
+    }
+    CHECK(pushes[3].written == 128);
+    CHECK(compilation_count() == compiled);
+    CHECK(gpu->live_objects == objects);
+  }
+
+  TEST_CASE_FIXTURE(StandIn, "tiles keep to their budget where a whole run is told of them") {
+    const int64_t objects = gpu->live_objects, free_bytes = gpu->free_bytes.exchange(1 << 20);
+    {
+      const Pipeline pipeline = bound_vocoder();
+      const Tensors inputs = pipeline.spec().random_inputs(0, {{"t", 50'000}});
+      check_contains(error_of([&] { static_cast<void>(pipeline.run(inputs)); }),
+                     "out of memory; a large input can run in pieces");
+      std::vector<size_t> done;
+      Tiler tiler(pipeline,
+                  {.memory_bytes = 1 << 20, .watch = [&](const Progress& each) { done.push_back(each.done); }});
+      CHECK(tiler.run(inputs).at("output").shape == Ints{2, 1, 200'000});
+      CHECK(gpu->free_bytes < 1 << 18);
+      CHECK(done.size() > 4);
+      CHECK(done.back() == done.size());
+    }
+    CHECK(gpu->live_objects == objects);
+    CHECK(gpu->calls_without_context == 0);
+    gpu->free_bytes = free_bytes;
+  }
+
+  TEST_CASE_FIXTURE(StandIn, "a bundle's pieces are copied by the driver") {
+    Pipeline pipeline(Bundle::build(Spec::from_string(kVocoder), {}, {"sm_90"}));
+    check_contains(error_of([&] { static_cast<void>(Streamer(pipeline, "t").open().finish()); }), "must be bound");
+    pipeline.bind(pipeline.spec().random_weights());
+    ChunkStream stream = Streamer(pipeline, "t").open();
+    const DeviceTensor x({"x", {1, 8, 32}}), y(stream.outputs(32)[0]);
+    check_contains(trace([&] { stream.push(std::array<const void*, 1>{x.data()}, 32, std::array{y.data()}); }), "copy");
+    check_contains(error_of([&] { stream.push(std::array<const void*, 1>{x.data()}, 32, std::array{y.data()}); }),
+                   "output 'output' needs 512 bytes");
+  }
+
+  TEST_CASE_FIXTURE(StandIn, "a device tensor takes new values and sizes, and moves only to grow") {
+    DeviceTensor tensor({"x", {2, 3}, DType::Float16});
+    void* const first = tensor.data();
+    tensor.upload({{1, 2}, {1.5F, -2}});
+    CHECK(tensor.data() == first);
+    CHECK(tensor.download().values == std::vector{1.5F, -2.0F});
+    tensor.resize({40, 3});
+    CHECK(tensor.download().shape == Ints{40, 3});
+    check_contains(error_of([&] { tensor.resize({120}); }), "has shape [40, 3], and cannot take [120]");
+    check_contains(error_of([&] { tensor.upload({{2, 2}, {1}}); }), "has 1 values");
+  }
+}
+
+}  // namespace upfuse::test

@@ -1,0 +1,104 @@
+"""Streams and tiles: runs of any size, in pieces, with the whole run's result. docs/pieces.md is the manual."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from upfuse import _core
+from upfuse._core import Error
+from upfuse.arrays import Results, capsules, in_layouts, lead_of, listed, new_arrays, one_or_all
+from upfuse.libraries import Array, library_of
+from upfuse.pipeline import Pipeline
+
+
+class ChunkStream:
+    """One input that arrives in chunks. `Streamer.open` makes it."""
+
+    def __init__(self, streamer: "Streamer", stream: _core.ChunkStream) -> None:
+        self._streamer = streamer
+        self._stream = stream
+        # Says in which library and on which device `finish` gives its outputs.
+        self._like: Array | None = None
+
+    def push(self, *inputs: Array) -> Results:
+        """Returns the outputs that have become final, which may be empty."""
+        return self._streamer.push({self: inputs})[self]
+
+    def finish(self) -> Results:
+        """Returns the rest, and resets."""
+        return self._streamer.push({}, finish=[self])[self]
+
+    def reset(self) -> None:
+        """Forgets what was pushed."""
+        self._stream.reset()
+
+
+class Streamer:
+    """The memory in which any number of streams along `dim` take their turns. The options are as in C++."""
+
+    def __init__(
+        self, pipeline: Pipeline, dim: str, *, chunk: int = 32, together: int = 1, dims: Mapping[str, int] | None = None
+    ) -> None:
+        self._pipeline = pipeline
+        self._streamer = _core.Streamer(pipeline.runner(), dim, chunk, together, dict(dims or {}))
+        self._inputs = self._streamer.inputs(0)
+        self._input, self._axis = next(
+            (i, info.shape.index(0)) for i, info in enumerate(self._inputs) if 0 in info.shape
+        )
+
+    def open(self) -> ChunkStream:
+        return ChunkStream(self, self._streamer.open())
+
+    def push(
+        self, chunks: Mapping[ChunkStream, Array | Sequence[Array]], *, finish: Collection[ChunkStream] = ()
+    ) -> dict[ChunkStream, Results]:
+        """Advances several streams together. Those in `finish` end with their chunk, if they have one."""
+        given = {stream: in_layouts(self._inputs, listed(inputs)) for stream, inputs in chunks.items()}
+        given |= {stream: [] for stream in finish if stream not in given}
+        likes = {stream: inputs[0] if inputs else stream._like for stream, inputs in given.items()}
+        if any(like is None for like in likes.values()):
+            raise Error("a stream needs a push before it can finish")
+        if not given:
+            return {}
+        lead = lead_of([*likes.values(), *(array for inputs in given.values() for array in inputs)])
+        pushes, results = [], {}
+        for stream, inputs in given.items():
+            length = self._length_of(inputs) if inputs else 0
+            outputs = new_arrays(stream._stream.outputs(length, stream in finish), likes[stream])
+            pushes.append((stream._stream, capsules(inputs), length, capsules(outputs), stream in finish))
+            results[stream] = one_or_all(outputs)
+        self._streamer.push(pushes, self._pipeline.device_index, library_of(lead).current_stream(lead))
+        for stream, like in likes.items():
+            stream._like = like
+        return results
+
+    def _length_of(self, inputs: Sequence[Array]) -> int:
+        """An input of another rank is refused later, with its name."""
+        shape = inputs[self._input].shape
+        return shape[self._axis] if self._axis < len(shape) else 1
+
+
+class Tiler:
+    """Runs large inputs in `pieces` of at most these sizes, or in such as fit `memory` bytes of the GPU."""
+
+    def __init__(
+        self, pipeline: Pipeline, pieces: Mapping[str, int] | None = None, *, memory: float | None = None
+    ) -> None:
+        if memory is not None and not 1 <= memory < 2**62:
+            raise Error(f"memory must be a positive number of bytes, not {memory}")
+        self._pipeline = pipeline
+        self._tiler = _core.Tiler(pipeline.runner(), dict(pieces or {}), int(memory or 0))
+
+    def window(self, dims: Mapping[str, int]) -> dict[str, int]:
+        """The dims of each run for inputs of these dims, overlap included."""
+        return self._tiler.window(dict(dims))
+
+    def __call__(self, *inputs: Array, out: Array | Sequence[Array] | None = None) -> Results:
+        """The arrays may be on the host or on the GPU. New outputs lie where the first input does. It waits."""
+        spec, given = self._pipeline.spec, listed(out)
+        dense = in_layouts(spec.inputs(), inputs)
+        dims = spec.dims_of([tuple(array.shape) for array in dense])
+        outputs = given or new_arrays(spec.outputs(dims), dense[0])
+        lead = lead_of([*dense, *outputs])
+        signature = _core.Signature(spec, dims, self._pipeline.device_index)
+        self._tiler.run(signature, capsules(dense), capsules(outputs), library_of(lead).current_stream(lead))
+        library_of(lead).mark_written(given)
+        return one_or_all(outputs)
