@@ -15,6 +15,7 @@ add_executable(upfuse_tests ${sources})
 target_include_directories(upfuse_tests SYSTEM PRIVATE ${DOCTEST_INCLUDE_DIR})
 target_compile_definitions(upfuse_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS UPFUSE_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                                                 UPFUSE_HOST_COMPILER="${CMAKE_CXX_COMPILER}")
+set_source_files_properties(docs/docs_test.cpp PROPERTIES COMPILE_DEFINITIONS UPFUSE_CUDA_INCLUDE_DIR="${CUDA_INCLUDE_DIR}")
 target_link_libraries(upfuse_tests PRIVATE upfuse_runtime)
 # Kernels that are compiled for the host call back into this program.
 target_link_options(upfuse_tests PRIVATE LINKER:--export-dynamic-symbol=host_*)

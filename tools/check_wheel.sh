@@ -16,7 +16,9 @@ check() {
   "$python" -m venv --clear --system-site-packages venv
   venv/bin/pip install --quiet "$1"
   venv/bin/python -c 'import sys, upfuse; assert upfuse.__file__.startswith(sys.prefix), upfuse.__file__'
-  venv/bin/python -m pytest -q tests/test_pipeline.py tests/test_backend.py
+  # The libraries that a machine may lack come from the wheel.
+  ldd venv/lib/*/site-packages/upfuse/*.so | { ! grep -E 'lib(yaml-cpp|onnx|protobuf)[^ ]* => ' | grep -v site-packages; }
+  venv/bin/python -m pytest -q tests/test_pipeline.py tests/test_backend.py tests/test_onnx_operators.py
 }
 
 "$python" -m pip wheel --quiet --no-deps --wheel-dir wheels "$root/tools/python"

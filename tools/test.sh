@@ -12,7 +12,8 @@ case $suite in
   usual) ctest --test-dir build --output-on-failure --no-tests=error --parallel "$(nproc)" ;;
   gpu) ctest --test-dir build --output-on-failure --no-tests=error -L gpu ;;
   models)
-    "$python" -m pip install --quiet --disable-pip-version-check transformers diffusers monai
-    PYTHONPATH=build/python "$python" -m pytest -q tests/python -m models
+    install_packages espeak-ng
+    "$python" -m pip install --quiet --disable-pip-version-check transformers diffusers monai huggingface_hub
+    UPFUSE_PROGRAM=build/bin/upfuse PYTHONPATH=build/python "$python" -m pytest -q tests/python -m models
     ;;
 esac

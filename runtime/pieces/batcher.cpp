@@ -42,7 +42,6 @@ class Batcher::State {
     const std::span results = std::span(padded).subspan(inputs.size());
     const std::vector<Packing> packings = plan(dims, lengths);
     for (const Packing& packing : packings) engine.reserve(dims_for(dims, packing.rows, packing.length));
-    for (const View& output : results) engine.copier.add(output, output.zeros());
     for (const Packing& packing : packings) {
       const Ints window = dims_for(dims, packing.rows, packing.length);
       engine.copier.flush();
@@ -51,6 +50,10 @@ class Batcher::State {
       for (const auto& [port, tensor] : llvm::zip(engine.outputs(), results)) {
         for (const Segment& segment : packing.segments) scatter(segment, port, window, tensor);
       }
+    }
+    for (const auto& [port, tensor] : llvm::zip(engine.outputs(), results)) {
+      for (int64_t sample = 0; sample < std::ssize(lengths); ++sample)
+        clear_padding(port, dims_for(dims, 1, lengths[sample]), sample_of(port, tensor, sample));
     }
     turn.end();
   }
@@ -148,6 +151,17 @@ class Batcher::State {
     View results = row.from(axis, cuts_.place(port.value, segment.place + segment.first - segment.start));
     if (segment.until) results = results.narrowed(axis, 0, cuts_.place(port.value, *segment.until - segment.first));
     engine.copier.add(sample.narrowed(axis, cuts_.place(port.value, segment.first), results.shape[axis]), results);
+  }
+
+  /// All of `sample` that lies beyond its shape at `own` dims.
+  void clear_padding(const Port& port, const Ints& own, View sample) {
+    if (own[cuts_.dim] == 0) return engine.copier.add(sample, sample.zeros());
+    const runtime::Extents filled = engine.shape_of(port, own);
+    for (int axis = 0; axis < std::ssize(filled); ++axis) {
+      const View padding = sample.from(axis, filled[axis]);
+      engine.copier.add(padding, padding.zeros());
+      sample = sample.narrowed(axis, 0, filled[axis]);
+    }
   }
 
   ir::Cuts cuts_, samples_;

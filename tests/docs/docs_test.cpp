@@ -94,7 +94,8 @@ TEST_SUITE("docs") {
       for (const llvm::StringRef line : llvm::split(example.code, '\n')) {
         command += str(line, "\n");
         if (line.take_back() == "\\") continue;
-        if (!found_in(command, "^(build/bin/upfuse|upfuse) ").empty()) {
+        // The Python tests import, since they can write ONNX files.
+        if (!found_in(command, "^(build/bin/upfuse|upfuse) ").empty() && !contains(command, "upfuse import")) {
           const Outcome outcome =
               execute({"sh", "-c", R"(cd "$0" && PATH="$0/build/bin:$PATH" && )" + command, folder.path()},
                       {"CUDA_VISIBLE_DEVICES=", "UPFUSE_CACHE_DIR=" + folder.path("cache")});
@@ -110,26 +111,16 @@ TEST_SUITE("docs") {
     CHECK(succeeded > 0);
   }
 
-  TEST_CASE("the C++ examples compile") {
-    // An example goes on from those before it on its page. Pages that never say upfuse:: show the compiler's insides.
-    std::map<std::string, std::vector<std::string>> pages;
-    for (const Example& example : examples_in("cpp")) pages[example.page].push_back(example.code);
-    std::string source = "#include <upfuse/upfuse.h>\nint cudaMalloc(void**, std::size_t);\n";
-    std::string functions;
-    for (const auto& [page, blocks] : pages) {
-      const std::string code = join(blocks, "{\n") + std::string(blocks.size(), '}');
-      if (!contains(code, "upfuse::")) continue;
-      functions += str("void page", functions.size(), "(const void* x, void* y, upfuse::Stream stream) {\n");
-      for (const llvm::StringRef line : llvm::split(code, '\n')) {
-        (line.take_front() == "#" ? source : functions) += str(line, "\n");
-      }
-    }
-    REQUIRE(!functions.empty());
+  TEST_CASE("each C++ example compiles as printed") {
     const ScratchFolder folder;
-    const Outcome outcome =
-        execute({UPFUSE_HOST_COMPILER, "-std=c++20", "-fsyntax-only", "-I" + source_path("ir/include"),
-                 "-I" + source_path("runtime/include"), folder.write("docs.cpp", source + functions)});
-    CHECK_MESSAGE(outcome.status == 0, outcome.errors);
+    for (const Example& example : examples_in("cpp")) {
+      // The others show the compiler's insides.
+      if (!contains(example.code, "upfuse::")) continue;
+      const Outcome outcome = execute({UPFUSE_HOST_COMPILER, "-std=c++20", "-fsyntax-only",
+                                       "-I" + source_path("ir/include"), "-I" + source_path("runtime/include"), "-I",
+                                       UPFUSE_CUDA_INCLUDE_DIR, folder.write("docs.cpp", example.code)});
+      CHECK_MESSAGE(outcome.status == 0, example.page, ": ", outcome.errors);
+    }
   }
 
   TEST_CASE("the JSON Schema is current, and defines what it refers to") {

@@ -189,3 +189,14 @@ def test_a_part_without_convolutions_is_no_cause_for_a_warning():
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "upfuse")
         assert compiled(Net(forward, conv=same()))(torch.randn(2, 4, 3)).shape == (2, 4, 3)
+
+
+def test_a_region_for_which_cudnn_is_quickest_stays_with_pytorch_unless_an_option_asks(regions):
+    model, x = nn.Conv2d(64, 64, 21, bias=False), torch.randn(1, 64, 24, 24)
+    warn_once.cache_clear()
+    with pytest.warns(UserWarning, match="cuDNN is estimated to be quickest"):
+        compiled(model)(x)
+    assert regions() == []
+    torch.compiler.reset()
+    torch.compile(model, backend="upfuse", options={"rest": "eager", "cpu_reference": True, "backend": "fused"})(x)
+    assert regions() == [["conv2d"]]

@@ -101,23 +101,32 @@ double time_streams(const std::string& voice, int64_t count) {
   return push;
 }
 
+/// Returns the time of the padded batch.
+double time_unequal_lengths(const Imported& decoder, int64_t batch) {
+  const Dims dims{{"batch", batch}};
+  const Model padded(decoder.spec, decoder.weights, dims);
+  const double whole = padded.time(50);
+  Batcher batcher(padded.pipeline, "length");
+  std::vector<int64_t> lengths(batch);
+  for (int64_t i = 0; i < batch; ++i) lengths[i] = kFrames - kFrames * 9 * i / (10 * (batch - 1));
+  const Tensor longest = padded.y.download();
+  const double ragged = microseconds(50, [&] {
+    batcher.run(std::array<const void*, 1>{padded.x.data()}, std::array{padded.y.data()}, dims, lengths);
+  });
+  require_agreement(padded.y.download().values, std::span(longest.values).first(longest.shape[2]));
+  std::cout << "a batch of " << batch << ": padded " << whole << " us; with lengths from 10% to 100% " << ragged
+            << " us, " << ragged / whole << " of that\n";
+  return whole;
+}
+
 void time_voice(const std::string& voice) {
   time_streams(voice, 1);
   const double together = time_streams(voice, kStreams);
   const Imported decoder = decoder_of(voice, kBatch, kFrames);
-  const Model padded(decoder.spec, decoder.weights);
-  const double whole = padded.time(50);
-  std::cout << "a whole batch " << whole << " us; the streams reach "
-            << whole * kStreams * kChunk / (together * kBatch * kFrames) << " of its samples per second\n";
-
-  Batcher batcher(padded.pipeline, "length");
-  std::vector<int64_t> lengths;
-  for (int64_t i = 0; i < kBatch; ++i) lengths.push_back(kFrames - kFrames * 9 * i / (10 * (kBatch - 1)));
-  const Tensor longest = padded.y.download();
-  const double ragged = microseconds(
-      50, [&] { batcher.run(std::array<const void*, 1>{padded.x.data()}, std::array{padded.y.data()}, {}, lengths); });
-  require_agreement(padded.y.download().values, std::span(longest.values).first(longest.shape[2]));
-  std::cout << "lengths from 10% to 100% " << ragged << " us, " << ragged / whole << " of the padded batch\n";
+  const double whole = time_unequal_lengths(decoder, kBatch);
+  std::cout << "the streams reach " << whole * kStreams * kChunk / (together * kBatch * kFrames)
+            << " of that padded batch's samples per second\n";
+  time_unequal_lengths(decoder, 4 * kBatch);
 }
 
 void time_tiles() {
