@@ -71,8 +71,9 @@ def test_a_dtype_changes_the_arithmetic_but_not_the_sessions_types(device, capfd
     )
     assert got[0].dtype == numpy.float32
     assert_close(got, expected, 4e-3)
-    with pytest.raises(AssertionError):
-        assert_close(got, expected)
+    if device == "cpu":  # On a GPU, layers this small may keep float32.
+        with pytest.raises(AssertionError):
+            assert_close(got, expected)
 
 
 def test_what_leads_to_a_rounding_keeps_full_precision(device, capfd):
