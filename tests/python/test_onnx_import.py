@@ -64,6 +64,13 @@ def test_the_command_cuts_a_part_out(tmp_path):
     assert list(upfuse.load_safetensors(tmp_path / "part.safetensors")) == ["up.weight"]
 
 
+def test_a_cut_has_the_sizes_that_the_file_fixes(tmp_path):
+    model = small_decoder()
+    model.graph.input[0].CopyFrom(onnx.helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, ["N", 4, 50]))
+    spec = upfuse.from_onnx(saved(model, tmp_path), inputs="a").spec
+    assert (spec.dims, spec.inputs()[0].shape) == ({"N": 1}, (1, 8, 50))
+
+
 def test_what_is_in_the_way_is_listed_with_parts_that_do_import(tmp_path):
     model = small_decoder()
     model.graph.node[1].CopyFrom(node("Atan", ["h"], ["a"], "bend"))
@@ -187,6 +194,8 @@ def test_mistakes_are_named(tmp_path):
         (path.read_bytes()[:300], "damaged or cut short"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 5\n", "(?i)git.lfs"),
         (model_of([node("Relu", ["x"], ["y"])], {"x": [2]}, opset=9).SerializeToString(), "opset 9"),
+        # ONNX's own library divides by this stride.
+        (model_of([node("MaxPool", ["x"], ["y"], kernel_shape=[2], strides=[0])], {"x": [1, 1, 4]}).SerializeToString(), "strides"),
         (model_of([node("Relu", ["y"], ["y"])], {"x": [2]}).SerializeToString(), "cycle"),
     ]:
         path.write_bytes(contents)

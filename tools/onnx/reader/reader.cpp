@@ -3,7 +3,6 @@
 #include <google/protobuf/stubs/logging.h>
 #include <llvm/ADT/STLExtras.h>
 #include <onnx/onnx_pb.h>
-#include <onnx/shape_inference/implementation.h>
 
 #include <climits>
 #include <set>
@@ -11,6 +10,7 @@
 #include "ir/text.h"
 #include "runtime/files/file_io.h"
 #include "runtime/files/mistaken_files.h"
+#include "tools/onnx/reader/inference.h"
 #include "tools/onnx/reader/tensors.h"
 
 namespace upfuse::onnx {
@@ -76,14 +76,6 @@ void read_declarations(const ::onnx::GraphProto& graph, Model& model) {
       }
     }
   }
-}
-
-/// For the shapes at a cut. The library would misread the operators of a later opset than its own.
-void infer_shapes(::onnx::ModelProto& proto, int64_t opset) try {
-  if (opset <= ::onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second)
-    ::onnx::shape_inference::InferShapes(proto);
-} catch (const std::exception&) {
-  // What it has found so far is right, and the translation reports a fault that matters.
 }
 
 void read_model(const std::string& path, Model& model) {
