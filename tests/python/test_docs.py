@@ -34,7 +34,9 @@ def test_the_examples_of_pieces(device, tmp_path, monkeypatch):
 
 
 def test_the_upscaler_leaves_no_seam(device, tmp_path):
-    Image.fromarray(numpy.random.default_rng(0).integers(256, size=(60, 90, 3), dtype="uint8")).save(tmp_path / "in.png")
+    Image.fromarray(numpy.random.default_rng(0).integers(256, size=(60, 90, 3), dtype="uint8")).save(
+        tmp_path / "in.png"
+    )
 
     def upscale(memory):
         words = [sys.executable, ROOT / "tools/examples/upscale.py", tmp_path / "in.png", tmp_path / "out.png"]

@@ -99,7 +99,10 @@ def test_the_command_runs_in_pieces(tmp_path, device):
         return subprocess.run(words, capture_output=True, text=True, check=False)
 
     assert run("--output", tmp_path / "whole.npy").returncode == 0
-    for options, window in [(("--piece", "length=16,batch=3"), "batch = 2, length = 21"), (("--memory", "9 kB" if device == "cpu" else "20 kB"), "")]:
+    for options, window in [
+        (("--piece", "length=16,batch=3"), "batch = 2, length = 21"),
+        (("--memory", "9 kB" if device == "cpu" else "20 kB"), ""),
+    ]:
         outcome = run(*options, "--verify", "--output", tmp_path / "pieces.npy")
         assert "verified" in outcome.stdout
         assert f"each piece, with its overlap, has {window}" in outcome.stderr

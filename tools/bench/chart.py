@@ -1,4 +1,4 @@
-"""Draws the speed-ups in compare.py's JSON lines as an SVG that reads on light and dark pages.
+"""Draws the speed-ups in the JSON lines of compare.py or decoders.py as an SVG that reads on light and dark pages.
 
     python tools/bench/chart.py docs/speedups.svg "KernelBench=kb.jsonl" "Model blocks=models.jsonl" --column auto
 
@@ -16,6 +16,7 @@ import re
 import statistics
 import sys
 from pathlib import Path
+from typing import Any
 
 from table import PEERS, Row
 
@@ -25,12 +26,18 @@ LABELS, BARS, VALUES, ROW, TOP = 215, 185, 45, 16, 30
 PANEL = LABELS + BARS + VALUES
 
 
-def speedups(lines: list[dict[str, str]], column: str, pattern: str) -> dict[str, float]:
+def speedups(lines: list[dict[str, Any]], column: str, pattern: str) -> dict[str, float]:
     rows: dict[str, Row] = {}
-    for line in lines:
-        if re.search(pattern, line["spec"]):
-            rows.setdefault(line["spec"], {})[line["column"]] = line
     ratios = {}
+    for line in lines:
+        if not re.search(pattern, line.get("spec") or line["model"]):
+            continue
+        if "spec" in line:
+            rows.setdefault(line["spec"], {})[line["column"]] = line
+        elif line["verified"]:
+            ratios[line["model"]] = min(line["eager"], line["compile"]) / line["upfuse"]
+        else:
+            sys.exit(f"{line['model']} was not verified")
     for spec, row in rows.items():
         peers = [row[name]["ms"] for name in PEERS if "ms" in row.get(name, {})]
         if not peers or "ms" not in row.get(column, {}):
