@@ -131,6 +131,7 @@ TEST_SUITE("piece_launches") {
     std::vector<ChunkStream> streams;
     std::vector<Streamer::Push> pushes;
     while (streams.size() < kStreams) streams.push_back(streamer.open());
+    pushes.reserve(kStreams);
     for (ChunkStream& stream : streams) pushes.push_back({&stream, inputs, 32, outputs});
     const int64_t compiled = compilation_count(), objects = gpu->live_objects;
     for (int round = 0; round < 4; ++round) {

@@ -198,15 +198,16 @@ class PieceTrial : Draws {
     for (const auto& [client, outputs] : results) append(client->joined, outputs.read());
   }
 
-  void check_sample(Tensors outputs, const Tensors& inputs, int64_t sample, const Ints& lengths) {
+  void check_sample(const Tensors& padded, const Tensors& inputs, int64_t sample, const Ints& lengths) {
     const Tensors own = part_of(inputs, 0, lengths[sample], sample);
     const Tensors alone = lengths[sample] > 0 ? whole_run(own) : Tensors();
     const std::string what = str("sample ", sample, " of lengths ", bracketed(lengths));
-    for (auto& [name, tensor] : outputs) {
+    Tensors outputs;
+    for (const auto& [name, tensor] : padded) {
       const int64_t length = alone.empty() ? 0 : alone.at(name).shape.back();
       const Tensor padding = part_of(tensor, length, tensor.shape.back() - length, sample);
       if (llvm::count(padding.values, 0) != std::ssize(padding.values)) faults += what + " does not end in zeros\n";
-      tensor = part_of(tensor, 0, length, sample);
+      outputs[name] = part_of(tensor, 0, length, sample);
     }
     if (!alone.empty()) compare(outputs, own, what);
   }

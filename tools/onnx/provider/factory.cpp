@@ -32,8 +32,9 @@ class Factory : public OrtEpFactory {
                   const OrtSessionOptions* options, const OrtLogger* logger, OrtEp** provider) noexcept {
       return status_of([&] {
         const auto& factory = *static_cast<Factory*>(self);
-        *provider =
-            new Provider(factory.name_, factory.runs_reference(), factory.own_options(options), Ort::Logger(logger));
+        *provider = std::make_unique<Provider>(factory.name_, factory.runs_reference(), factory.own_options(options),
+                                               Ort::Logger(logger))
+                        .release();
       });
     };
     ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept { delete static_cast<Provider*>(provider); };

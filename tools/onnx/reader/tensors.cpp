@@ -49,7 +49,7 @@ llvm::StringRef TensorReader::external_bytes(const ::onnx::TensorProto& proto) {
       fail("the ", key, " of tensor ", quote(proto.name()), " is ", quote(entries[key]), ", not a number");
     return value;
   };
-  double bytes = static_cast<double>(element_bytes(static_cast<Type>(proto.data_type())));
+  auto bytes = static_cast<double>(element_bytes(static_cast<Type>(proto.data_type())));
   for (const int64_t size : proto.dims()) bytes *= static_cast<double>(size);
   const uint64_t offset = number("offset", 0);
   const uint64_t length = number("length", static_cast<uint64_t>(std::clamp(bytes, 0.0, 0x1p62)));
