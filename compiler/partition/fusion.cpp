@@ -271,7 +271,8 @@ std::vector<bool> find_convolved(const Graph& graph) {
     const Node& node = graph[id];
     if (const auto* conv = node.as<Convolution>()) {
       const NodeId input = node.operands[Convolution::Input];
-      if (graph[input].shape[1].hint() / conv->groups >= 8) is_convolved[input] = true;
+      // Smaller groups do best where both sides have the same layout.
+      if (graph[input].shape[1].hint() / (is_convolved[id] ? 1 : conv->groups) >= 8) is_convolved[input] = true;
     } else if (is_convolved[id] && node.as<Reduce>() == nullptr) {
       for (const NodeId operand : node.operands) is_convolved[operand] = graph[operand].rank() == node.rank();
     }

@@ -23,6 +23,7 @@ struct Fusion {
 std::vector<Fusion> fuse(const ir::Graph& graph);
 
 /// For each node, whether a convolution with 8 or more channels in a group reads it, at once or through other ops.
+/// Those include convolutions with smaller groups.
 std::vector<bool> find_convolved(const ir::Graph& graph);
 
 /// True for a concatenation of a fixed number of channels.

@@ -4,6 +4,8 @@
 
 #include <set>
 
+#include "ir/graph/reach.h"
+
 namespace upfuse::compiler {
 namespace {
 
@@ -16,10 +18,20 @@ std::optional<Home> common_home(const Graph& graph, const std::map<NodeId, Home>
     if (!homes.contains(piece)) return {};
     const Home& home = homes.at(piece);
     if (!first) first = home;
-    if (home.concat != first->concat || home.first_channel != first->first_channel + channels) return {};
+    if (home.whole != first->whole || home.start[1] != first->start[1] + channels) return {};
     channels = channels + graph[piece].shape[1];
   }
   return first;
+}
+
+std::optional<Home> padded_home(const Graph& graph, const std::vector<std::vector<NodeId>>& users, NodeId id) {
+  const auto convolves = [&](NodeId user) { return graph[user].as<Convolution>() != nullptr; };
+  for (const NodeId user : users[id]) {
+    if (!llvm::all_of(users[user], convolves) || llvm::is_contained(graph.outputs, user)) continue;
+    if (const std::optional<Padding> padding = padding_of(graph, user))
+      return Home{user, Shape(padding->before.begin(), padding->before.end())};
+  }
+  return {};
 }
 
 }  // namespace
@@ -44,13 +56,19 @@ std::map<NodeId, Home> find_homes(const Graph& graph, const std::vector<Fusion>&
   for (const NodeId concat : concats) {
     const std::optional<Home> common = common_home(graph, homes, graph[concat]);
     if (common && movable.erase(concat) > 0) homes.emplace(concat, *common);
-    Size first = 0;
+    Shape start(graph[concat].rank());
     for (const NodeId piece : graph[concat].operands) {
       const bool fits = graph[piece].dtype == graph[concat].dtype && llvm::count(graph[concat].operands, piece) == 1 &&
                         (users[piece].size() == 1 || layouts[piece] == layouts[concat]);
-      if (fits && movable.erase(piece) > 0) homes.emplace(piece, Home{concat, first});
-      first = first + graph[piece].shape[1];
+      if (fits && movable.erase(piece) > 0) homes.emplace(piece, Home{concat, start});
+      start[1] = start[1] + graph[piece].shape[1];
     }
+  }
+  for (const Fusion& fusion : fusions) {
+    const NodeId id = fusion.group.anchor;
+    if (fusion.group.kind != Group::Map || !movable.contains(id) || graph[id].as<Concat>() != nullptr) continue;
+    const std::optional<Home> home = padded_home(graph, users, id);
+    if (home && layouts[home->whole] == Layout::ChannelsLast) homes.emplace(id, *home);
   }
   return homes;
 }

@@ -82,11 +82,12 @@ void Partitioner::add(const Fusion& fusion) {
     constant_of(anchor);
     return;
   }
-  if (views_.contains(anchor)) {
+  if (views_.contains(anchor) || is_ready_[anchor]) {
     is_ready_[anchor] = true;
     return;
   }
   if (is_made_of_pieces(anchor)) return add_pieces(anchor);
+  if (homes_.contains(anchor) && graph_[homes_.at(anchor).whole].as<Reindex>() != nullptr) return add_padded(anchor);
   add_part(task_of(fusion));
   for (const NodeId id : fusion.stored) is_ready_[id] = true;
   for (const auto& [id, reason] : fusion.refusals) {
@@ -114,9 +115,10 @@ Stored Partitioner::add_buffer(Buffer buffer) {
 const Stored& Partitioner::place_of(NodeId id) {
   if (places_.contains(id)) return places_.at(id);
   if (const auto home = homes_.find(id); home != homes_.end()) {
-    const Stored& whole = place_of(home->second.concat);
-    const View part = whole.view.part(1, home->second.first_channel, graph_[id].shape[1]);
-    return places_.emplace(id, Stored{whole.buffer, part}).first->second;
+    Stored part = place_of(home->second.whole);
+    for (int axis = 0; axis < graph_[id].rank(); ++axis)
+      part.view = part.view.part(axis, home->second.start[axis], graph_[id].shape[axis]);
+    return places_.emplace(id, std::move(part)).first->second;
   }
   const std::optional<Stored> shared = place_in_output(id);
   const Buffer temporary{Buffer::Temporary, graph_[id].shape, graph_[id].dtype, layouts_[id]};
@@ -200,7 +202,7 @@ bool Partitioner::is_made_of_pieces(NodeId id) const {
   const auto lives_in_it = [&](NodeId piece) {
     const auto home = homes_.find(piece);
     return home != homes_.end() &&
-           (home->second.concat == id || (homes_.contains(id) && home->second.concat == homes_.at(id).concat));
+           (home->second.whole == id || (homes_.contains(id) && home->second.whole == homes_.at(id).whole));
   };
   const Node& node = graph_[id];
   return has_empty_pieces(node) || (joins_channels(node) && llvm::any_of(node.operands, lives_in_it));
@@ -217,6 +219,13 @@ void Partitioner::add_pieces(NodeId concat) {
     result_.parts.back().layers.push_back(layer_name(spec_, graph_[concat].origin->op));
   }
   is_ready_[concat] = true;
+}
+
+void Partitioner::add_padded(NodeId id) {
+  const NodeId padded = homes_.at(id).whole;
+  add_part(cut({map_of(padded)}, {{padded, place_of(padded)}}));
+  place_of(id);
+  is_ready_[id] = is_ready_[padded] = true;
 }
 
 }  // namespace upfuse::compiler

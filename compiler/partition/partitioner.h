@@ -21,7 +21,7 @@ class Partitioner {
  private:
   void add(const Fusion& fusion);
   Stored add_buffer(Buffer buffer);
-  /// Where the node will be stored: in its output, in a concatenation, or in a new temporary.
+  /// Where the node will be stored: in its output, in its home, or in a new temporary.
   const Stored& place_of(ir::NodeId id);
   /// Where an output only reshapes or permutes the node, a view of it that has the elements in the same places.
   std::optional<Stored> place_in_output(ir::NodeId id);
@@ -34,6 +34,8 @@ class Partitioner {
   /// True for a concatenation that no single kernel writes.
   [[nodiscard]] bool is_made_of_pieces(ir::NodeId id) const;
   void add_pieces(ir::NodeId concat);
+  /// Stores the padded tensor in which the node lives.
+  void add_padded(ir::NodeId id);
 
   const ir::Spec& spec_;
   Partition result_;

@@ -82,12 +82,13 @@ std::vector<NodeId> stored_for_norms(const Graph& graph, const std::vector<std::
   return all_wait ? stored : std::vector<NodeId>();
 }
 
-/// For each buffer, all bytes of the passes that read it. A convolution is no pass, since it needs its input stored.
+/// For each buffer, all bytes of the passes that read it, and that an epilogue could replace. A convolution is no pass,
+/// since it needs its input stored.
 std::vector<double> bytes_of_passes(const Partition& partition) {
   std::vector<double> bytes(partition.buffers.size());
   for (const Partition::Part& part : partition.parts) {
     const KernelProblem& problem = part.task.problem;
-    if (problem.convolves()) continue;
+    if (problem.convolves() || problem.anchor().as<Reindex>() != nullptr) continue;
     double all = 0;
     for (const View& view : llvm::concat<const View>(problem.operands, problem.results))
       all += static_cast<double>(view.bytes().hint());

@@ -38,6 +38,37 @@ std::optional<Ints> stretch_of(const Graph& graph, const Node& node) {
   return product(factors) > 1 ? std::optional(factors) : std::nullopt;
 }
 
+/// Along one axis: each pixel is repeated `factor` times, and the first and the last some times more.
+struct Repetition {
+  int64_t factor, before, after;
+};
+
+std::optional<Repetition> repetition_of(const Node& node, int axis, const Size& source) {
+  constexpr int64_t kMostAdded = 8;
+  const Size own = Size::coordinate(axis, node.shape[axis]);
+  for (int64_t added = 0; added <= kMostAdded; ++added) {
+    const int64_t factor = (node.shape[axis].hint() - added) / source.hint();
+    if (factor < (added > 0 ? 2 : 1) || node.shape[axis] != source * factor + added) continue;
+    for (int64_t before = 0; before <= added; ++before) {
+      for (const Boundary boundary : {Boundary::Replicate, Boundary::Reflect}) {
+        // A short reflection stays among the copies of the pixel at the edge.
+        if (boundary == Boundary::Reflect && std::max(before, added - before) >= factor) continue;
+        IndexMap padding{{own - before}};
+        padding.extend(0, source * factor, boundary);
+        if (node.as<Reindex>()->map.coordinates[axis] == floor_div(added > 0 ? padding.coordinates[0] : own, factor))
+          return Repetition{factor, before, added - before};
+      }
+    }
+  }
+  return {};
+}
+
+/// Whether an ordinary convolution's taps all lie inside its input.
+bool needs_no_padding(const ConvAxis& axis, const Size& inputs, const Size& outputs) {
+  const Size last = (outputs - 1) * axis.down + axis.shift - axis.dilation * (axis.kernel - 1);
+  return axis.dilation < 0 && axis.shift >= 0 && (inputs - last).range().low > 0;
+}
+
 /// The axis that gives what `axis` does on an input with each element repeated `factor` times.
 ConvAxis upsampled_axis(const ConvAxis& axis, int64_t factor) {
   // Copy j of an input meets tap k at `dilation * k + j`.
@@ -174,28 +205,47 @@ class ShuffleFolder {
 Replacement fold_upsampling(const Match& match) {
   if (match.node.as<Convolution>() == nullptr) return {};
   const Node input = match.operand(Convolution::Input);
-  const std::optional<Ints> factors = stretch_of(match.graph, input);
-  if (!factors || match.graph[input.operands[0]].shape[1] != input.shape[1] ||
-      input.as<Reindex>()->map.coordinates[1] != Size::coordinate(1, input.shape[1])) {
-    return {};
+  const auto* reindex = input.as<Reindex>();
+  if (reindex == nullptr || !reindex->map.guards.empty()) return {};
+  const Shape source = match.graph[input.operands[0]].shape;
+  if (source.size() != input.shape.size()) return {};
+  for (const int axis : {0, 1}) {
+    if (source[axis] != input.shape[axis] || reindex->map.coordinates[axis] != Size::coordinate(axis, source[axis]))
+      return {};
   }
   Node node = match.node;
   auto& conv = std::get<Convolution>(node.detail);
   bool saves = false;
-  for (size_t i = 0; i < conv.axes.size(); ++i) {
-    const int64_t factor = (*factors)[i];
+  // The source, with its edges replicated as far as the input's.
+  Shape padded = source;
+  IndexMap padding = IndexMap::identity(source);
+  for (int i = 2; i < input.rank(); ++i) {
+    const std::optional<Repetition> repetition = repetition_of(input, i, source[i]);
+    if (!repetition) return {};
+    const auto [factor, before, after] = *repetition;
     if (factor == 1) continue;
-    ConvAxis& axis = conv.axes[i];
+    ConvAxis& axis = conv.axes[i - 2];
     const int64_t spacing = axis.kernel == 1 ? 0 : std::abs(axis.dilation);
     // Taps further apart would leave some of weight 0 between them, which turn an infinite input into NaN.
     if (axis.up != 1 || !axis.mix.empty() || spacing > factor || spacing * axis.kernel + factor > kMaxTaps) return {};
+    if (before + after > 0) {
+      if (!needs_no_padding(axis, input.shape[i], node.shape[i])) return {};
+      padded[i] = source[i] + ceil_div(before, factor) + ceil_div(after, factor);
+      padding.coordinates[i] = Size::coordinate(i, padded[i]) - ceil_div(before, factor);
+      padding.extend(i, source[i], Boundary::Replicate);
+      axis.shift += round_up(before, factor) - before;
+    }
     const ConvAxis upsampled = upsampled_axis(axis, factor);
     saves |= upsampled.kernel < axis.kernel * factor;
     axis = upsampled;
   }
   if (!saves) return {};
   conv.reshaped = true;
-  node.operands[Convolution::Input] = input.operands[0];
+  node.operands[Convolution::Input] =
+      padded == source
+          ? input.operands[0]
+          : match.graph.add(
+                {.detail = Reindex{padding}, .operands = input.operands, .shape = padded, .origin = input.origin});
   if (input.origin) node.absorbed.push_back(input.origin->op);
   return match.graph.add(node);
 }

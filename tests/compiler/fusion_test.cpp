@@ -100,6 +100,37 @@ TEST_SUITE("fusion") {
     }
   }
 
+  TEST_CASE("a map stores the borders that a convolution wants, and other readers take the inside") {
+    const std::string conv = "conv: {out_channels: 16, kernel_size: 3";
+    const std::string start =
+        str("{dtype: float16, dims: {h: 24, w: 26}, inputs: {x: [2, 16, h, w]}, ops: [", conv,
+            ", padding: 1}, instance_norm, add: {other: x, name: a}, pad: {pad: [1, 1, 2, 0], mode: ");
+    std::vector<Trial> trials;
+    for (const std::string& rest : {
+             str("reflect}, ", conv, "}, add: a"),
+             str("reflect}, ", conv, "}, instance_norm, add: a"),
+             str("replicate}, ", conv, "}, relu, ", conv, ", padding: 1}, add: a"),
+             str("reflect}, ", conv, ", name: b}, ", conv, ", padding: 1, input: a}, add: b"),
+             str("replicate}, ", conv, ", name: b}, softmax: {input: a, dim: 1}, add: b"),
+             str("reflect}, ", conv, ", name: b}, mean: {input: a, dim: [2, 3], keepdim: true}, add: b"),
+         }) {
+      const std::string spec = str(start, rest, "]}");
+      const Plan plan = plan_reusing(ir::read_spec(spec, "test"), "store");
+      CHECK_MESSAGE(hints(plan.steps[2].shape) == Ints({2, 16, 26, 28}), rest);
+      CHECK_MESSAGE(!contains(plan.name_of(plan.steps[3]), "pad"), rest);
+      for (const char* route : {"", "tma", "wgmma", "fma", "cudnn"})
+        trials.push_back({spec, route, 0, {{24, 26}, {3, 5}}});
+    }
+    CHECK(check_trials(trials, run_plan_on_host) == std::ssize(trials));
+  }
+
+  TEST_CASE("a depthwise convolution between dense ones reads channels last") {
+    const Plan plan = plan_of(around("",
+                                     "conv: {out_channels: 32, kernel_size: 3, groups: 32}, "
+                                     "conv: {out_channels: 8, kernel_size: 1}"));
+    CHECK(plan.buffers[plan.steps[0].writes[0]].layout == Layout::ChannelsLast);
+  }
+
   TEST_CASE("the drawing shows each piece of a concatenation in the step that makes it") {
     const std::string text = draw(plan_of(around("", "tanh: {name: side, input: skip}, cat: {inputs: [side, up]}")));
     const size_t second = text.find("cluster_1");

@@ -65,6 +65,27 @@ TEST_SUITE("movement") {
     check_all(trials);
   }
 
+  TEST_CASE("upsampling folds into a convolution through padding that only repeats the edges") {
+    std::vector<Trial> trials;
+    for (const auto& [ops, folds] : std::vector<std::pair<std::string, bool>>{
+             {"2}, pad: {pad: [1, 1, 1, 1], mode: reflect}, conv: {", true},
+             {"[3, 2]}, pad: {pad: [1, 0, 2, 1], mode: reflect}, relu, conv: {", true},
+             {"2}, pad: {pad: [3, 2, 0, 5], mode: replicate}, conv: {stride: [1, 2], ", true},
+             {"2}, pad: {pad: [2, 2, 1, 1], mode: reflect}, conv: {", false},
+             {"2}, pad: {pad: [1, 1, 1, 1], mode: circular}, conv: {", false},
+             {"2}, pad: {pad: [1, 1, 1, 1], mode: replicate}, conv: {padding: 1, ", false},
+         }) {
+      const std::string all = str("interpolate: {scale_factor: ", ops, "out_channels: 8, kernel_size: 3}");
+      for (const std::string& keys : {std::string(kImage), std::string("inputs: {x: [2, 8, 2, 3]}")}) {
+        const std::string spec = spec_text(keys, all);
+        CHECK_MESSAGE(contains(join(plan_for(ir::read_spec(spec, "test"), "").rewrites), "upsampling") == folds, spec);
+        trials.push_back({spec});
+        if (keys == kImage) trials.back().dims = {{2, 6, 10}, {1, 2, 2}};
+      }
+    }
+    check_all(trials);
+  }
+
   TEST_CASE("an output that keeps a convolution's order in memory is written in place") {
     std::vector<Trial> trials;
     for (const char* layout : {"contiguous", "channels_last"}) {

@@ -9,7 +9,8 @@ layer_floor     the sum over convolutions of the larger of that and moving its i
 upfuse          `upfuse.from_torch` on the whole model
 
 Models take and return contiguous tensors, and are replayed as CUDA graphs. All processes compile side by side, and
-then have the card in turn. An error is against PyTorch in float32 without TF32.
+then have the card in turn. An error is against PyTorch in float32 without TF32. `_mib` is the peak memory of a
+call's outputs and temporaries, and `_s` the time to compile.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ import torch
 from accuracy import error
 from decoder_layers import layers_of
 from decoder_setup import Row, in_processes, parse_options, prepare, report
-from peers import channels_last, median_ms
+from peers import channels_last, median_ms, working_bytes
 from torch import Tensor, nn
 from torch._inductor.compile_fx import compile_fx
 
@@ -77,7 +78,9 @@ def measure(name: str, options: argparse.Namespace, compiled: Any, card: Any) ->
             torch.cuda.empty_cache()
             contenders["compile"](x)
             for label, run in contenders.items():
-                row |= {label: median_ms(functools.partial(run, x)), f"{label}_err": error(run(x), exact)}
+                call = functools.partial(run, x)
+                row |= {label: median_ms(call), f"{label}_err": error(call(), exact)}
+                row[f"{label}_mib"] = working_bytes(call) / 2**20
             row |= convolution_times(model, x)
         except Exception as failure:  # The other processes wait for this one.
             row["error"] = repr(failure)[:300]
