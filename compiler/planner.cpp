@@ -52,14 +52,18 @@ Plan make_plan(const ir::Spec& spec, const Target& target, const PlanOptions& op
     return solutions;
   };
   DistinctProblems problems(solve_all ? solve_all : by_estimate);
-  const Estimator estimator = [&](const KernelProblem& problem) -> double {
+  const Estimator estimator = [&](std::span<const KernelProblem* const> asked) {
+    std::vector<double> seconds;
     try {
-      const Step& first = problems.solve(std::array{&problem})[0]->steps[0];
-      return first.multiplies > 0 && first.launch() != nullptr ? first.seconds : INFINITY;
+      for (const Solution& solution : problems.solve(asked)) {
+        const Step& first = solution->steps[0];
+        seconds.push_back(first.multiplies > 0 && first.launch() != nullptr ? first.seconds : INFINITY);
+      }
     } catch (const NoSchedule&) {
       // The user's words may fit no kernel that only gathers.
-      return INFINITY;
+      seconds.assign(asked.size(), INFINITY);
     }
+    return seconds;
   };
   const bool by_cudnn =
       options.search.route == Route::Cudnn || llvm::StringRef(options.search.schedule).contains_insensitive("cudnn");

@@ -189,7 +189,8 @@ class Fuser {
   /// Whether storing the node once is less traffic than having each of its readers compute it.
   [[nodiscard]] bool is_shared(NodeId id) const {
     const Node& node = graph_[id];
-    if (!is_convolved_[id] || last_anchor_[id] < 0 || node.as<Pointwise>() == nullptr) return false;
+    if (!is_convolved_[id] || last_anchor_[id] < 0 || node.as<Pointwise>() == nullptr || is_half_resized(id))
+      return false;
     const std::set users(users_[id].begin(), users_[id].end());
     const auto is_as_large = [&](NodeId operand) { return graph_[operand].shape == node.shape; };
     const auto is_assembled = [&](NodeId user) { return joins_channels(graph_[user]) && is_convolved_input(user); };
@@ -225,11 +226,20 @@ class Fuser {
     return effort;
   }
 
+  /// True for a linear resize's result along its first axes. With channels last, a vector of them shares the work on
+  /// coordinates, so that loading each corner again costs less than a pass.
+  [[nodiscard]] bool is_half_resized(NodeId id) const {
+    const auto is_tap = [&](NodeId user) {
+      return graph_[user].as<Reindex>() != nullptr && graph_[user].origin == graph_[id].origin;
+    };
+    return is_convolved_[id] && users_[id].size() == 2 && llvm::all_of(users_[id], is_tap);
+  }
+
   [[nodiscard]] bool is_dear(NodeId id, const Effort& effort) const {
     const std::vector<NodeId>& users = users_[id];
     // Loaders have too few registers for several tensors, and the copy engine takes only what is stored.
     if (effort.has_more_sources && is_convolved_input(id)) return true;
-    const bool repeated = llvm::any_of(users, [&](NodeId user) { return repeats(user, id); });
+    const bool repeated = !is_half_resized(id) && llvm::any_of(users, [&](NodeId user) { return repeats(user, id); });
     const bool unrolled = llvm::any_of(users, [&](NodeId user) { return group_of_[user] >= 0; });
     if (effort.instructions > kMaxInlineCost) return true;
     return effort.pools ? repeated || users.size() > 1 || unrolled

@@ -2,6 +2,8 @@
 
 // Which nodes share a kernel, which values are stored, and in which layout and dtype.
 
+#include <span>
+
 #include "compiler/problem/problem.h"
 #include "compiler/toolchain/target.h"
 
@@ -45,10 +47,10 @@ struct Partition {
   std::vector<Part> parts = {};
 };
 
-/// The time that it takes to compute a problem's convolution and its epilogue.
-using Estimator = std::function<double(const KernelProblem&)>;
+/// The time that it takes to compute each problem's convolution and its epilogue.
+using Estimator = std::function<std::vector<double>(std::span<const KernelProblem* const>)>;
 
-/// The same for a chain or for one of its links alone, quickly. Or why no kernel can run that chain.
+/// The time for a chain or for one of its links alone, quickly. Or why no kernel can run that chain.
 struct Forecast {
   double seconds = 0;
   std::string obstacle = {};

@@ -118,14 +118,26 @@ std::vector<Group> choose_recomputation(const Spec& spec, const Graph& graph, co
   const std::vector<std::vector<NodeId>> users = graph.users();
   Partitioner draft(spec, graph, fusions);
   const std::vector<double> passes = bytes_of_passes(draft.result());
-  std::vector<Group> chosen;
+  struct Candidate {
+    const Group* group;
+    KernelProblem problem;
+    double saved_seconds;
+  };
+  std::vector<Candidate> candidates;
   for (const Fusion& fusion : fusions) {
     double bytes = 0;
     for (const NodeId id : stored_for_norms(graph, users, fusion)) bytes += passes[draft.buffer_of(id)];
     const double saved = bytes / target.memory_bytes_per_second;
-    if (bytes > 0 && least_seconds(graph, fusion.group, target) < saved &&
-        estimator(draft.task_of(without_stores(fusion)).problem) < saved)
-      chosen.push_back(fusion.group);
+    if (bytes > 0 && least_seconds(graph, fusion.group, target) < saved)
+      candidates.push_back({&fusion.group, draft.task_of(without_stores(fusion)).problem, saved});
+  }
+  std::vector<const KernelProblem*> problems;
+  problems.reserve(candidates.size());
+  for (const Candidate& candidate : candidates) problems.push_back(&candidate.problem);
+  const std::vector<double> seconds = estimator(problems);
+  std::vector<Group> chosen;
+  for (size_t i = 0; i < candidates.size(); ++i) {
+    if (seconds[i] < candidates[i].saved_seconds) chosen.push_back(*candidates[i].group);
   }
   return chosen;
 }

@@ -38,9 +38,9 @@ std::string kernels_of(const Plan& plan) {
 Plan plan_of(const ir::Spec& spec) { return plan_for(spec, "", {}); }
 
 Plan plan_reusing(const ir::Spec& spec, const std::string& way) {
-  const auto parts = std::make_shared<const compiler::Partition>(
-      compiler::partition(spec, compiler::optimise(spec, {}).graph, small_card(),
-                          [&](const auto&) { return way == "store" ? INFINITY : 0; }));
+  const auto parts = std::make_shared<const compiler::Partition>(compiler::partition(
+      spec, compiler::optimise(spec, {}).graph, small_card(),
+      [&](auto problems) { return std::vector<double>(problems.size(), way == "store" ? INFINITY : 0); }));
   std::vector<compiler::Solution> solutions;
   for (const compiler::KernelProblem* problem : problems_of(*parts))
     solutions.push_back(solve_by_estimate(*problem, small_card(), {compiler::Route::Fused}));

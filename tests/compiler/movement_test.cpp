@@ -86,6 +86,18 @@ TEST_SUITE("movement") {
     check_all(trials);
   }
 
+  TEST_CASE("a linear resize between convolutions is one kernel for all axes") {
+    std::vector<Trial> trials;
+    for (const auto& [shape, mode] :
+         {std::pair("[2, 8, 5, 7]", "bilinear"), std::pair("[1, 8, 3, 4, 5]", "trilinear")}) {
+      const std::string spec = spec_text(str("dtype: float16, inputs: {x: ", shape, "}"),
+                                         str(kConv, ", interpolate: {scale_factor: 2, mode: ", mode, "}, ", kConv));
+      CHECK_MESSAGE(plan_for(ir::read_spec(spec, "test"), "wgmma").steps.size() == 3, spec);
+      trials.push_back({spec});
+    }
+    check_all(trials);
+  }
+
   TEST_CASE("an output that keeps a convolution's order in memory is written in place") {
     std::vector<Trial> trials;
     for (const char* layout : {"contiguous", "channels_last"}) {
