@@ -6,10 +6,14 @@
 
 namespace upfuse::compiler {
 
+llvm::SmallVector<llvm::StringRef, 24> words_of(llvm::StringRef schedule) {
+  llvm::SmallVector<llvm::StringRef, 24> words;
+  llvm::SplitString(schedule, words);
+  return words;
+}
+
 Offers::Offers(const std::string& wanted, double range) : range_(range) {
-  llvm::SmallVector<llvm::StringRef> words;
-  llvm::SplitString(wanted, words);
-  for (const llvm::StringRef word : words) wanted_.push_back(word.lower());
+  for (const llvm::StringRef word : words_of(wanted)) wanted_.push_back(word.lower());
 }
 
 bool Offers::takes_engine(std::string_view engine) const {

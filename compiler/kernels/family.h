@@ -1,5 +1,8 @@
 #pragma once
 
+#include <llvm/ADT/SmallVector.h>
+#include <llvm/ADT/StringRef.h>
+
 // A family is one way to write kernels. It answers three questions about a problem: which schedules serve it, or why
 // none does; what each costs; and what its code is. compiler/search/families.cpp lists the families.
 
@@ -24,7 +27,11 @@ struct Schedule {
   std::function<KernelCode(const Solve&)> code;
   /// What the estimate is made from.
   Work work = {};
+  /// If set, other ways to write it, for when `code` spills a few registers. They are about as fast, the first most so.
+  std::function<std::vector<KernelCode>(const Solve&)> variants = {};
 };
+
+llvm::SmallVector<llvm::StringRef, 24> words_of(llvm::StringRef schedule);
 
 /// Takes the schedules that the families offer, and keeps those that may be of use.
 class Offers {

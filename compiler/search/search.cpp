@@ -33,8 +33,7 @@ Found ask_families(const KernelProblem& problem, const Target& target, const Sea
 std::vector<Schedule> nearest_schedules(const KernelProblem& problem, const Target& target,
                                         const SearchOptions& options, double range) {
   const std::string lower = llvm::StringRef(options.schedule).lower();
-  llvm::SmallVector<llvm::StringRef> words;
-  llvm::SplitString(lower, words);
+  auto words = words_of(lower);
   const auto is_given = [&](const char* key) { return lower.find(str(key, "=")) != std::string::npos; };
   const bool is_whole =
       llvm::all_of(std::array{"cells", "channels", "pass", "origin", "slices", "span", "blocks", "staged"}, is_given);
@@ -57,6 +56,7 @@ std::vector<Schedule> nearest_schedules(const KernelProblem& problem, const Targ
   const std::string note = str("note: no schedule also has ", quote(join(left_out, " ")), ", so this is the nearest");
   std::vector<Schedule> schedules = ask_families(problem, target, {options.route, kept}, range).schedules;
   for (Schedule& schedule : schedules) {
+    schedule.variants = nullptr;
     schedule.code = [note, plain = std::move(schedule.code), words = schedule.words](const Solve& solve) {
       KernelCode code = plain(solve);
       for (Step& step : code.steps) {

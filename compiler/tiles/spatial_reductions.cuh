@@ -46,19 +46,25 @@ UPFUSE_INLINE void gather(const Job<K>& job, float* partials, const Value& value
   bool inside[kPixels];
 #pragma unroll
   for (int i = 0; i < kPixels; ++i) inside[i] = job.template has_pixel<L>(i / F::kPhases, i % F::kPhases);
-  Reducer states[F::kColumns];
-#pragma unroll
-  for (int column = 0; column < F::kColumns; ++column) {
-    float values[kPixels];
-#pragma unroll
-    for (int i = 0; i < kPixels; ++i) values[i] = value(job.template spot<L>(i / F::kPhases, i % F::kPhases, column));
-    states[column] = summarise<Reducer>(values, inside);
-  }
   const auto address = [&](int warp, int place) { return job.scratch() + (warp * kPlaces + place) * kStateBytes; };
+  // A state takes up to three registers, so only as many are made at a time as the lanes can deal among themselves.
+  constexpr int kTogether = F::kColumns % (32 / K::lanes) == 0 ? 32 / K::lanes : F::kColumns;
   job.sync();
-  merge_and_deal<K::lanes>(states, [&](int column, const Reducer& state, bool owns) {
-    share(address(job.thread / 32, column * K::lanes + job.lane()), state, owns);
-  });
+#pragma unroll
+  for (int first = 0; first < F::kColumns; first += kTogether) {
+    Reducer states[kTogether];
+#pragma unroll
+    for (int column = 0; column < kTogether; ++column) {
+      float values[kPixels];
+#pragma unroll
+      for (int i = 0; i < kPixels; ++i)
+        values[i] = value(job.template spot<L>(i / F::kPhases, i % F::kPhases, first + column));
+      states[column] = summarise<Reducer>(values, inside);
+    }
+    merge_and_deal<K::lanes>(states, [&](int column, const Reducer& state, bool owns) {
+      share(address(job.thread / 32, (first + column) * K::lanes + job.lane()), state, owns);
+    });
+  }
   job.sync();
 #pragma unroll 1
   for (int place = job.thread; place < kPlaces; place += Tiling<K>::kThreads) {

@@ -75,7 +75,8 @@ class Solver {
         context, problem, card_.target, options_.search, [&](const KernelProblem& part) { return estimate(part); },
         reporter_);
     if (!fastest) return estimate(problem);
-    KernelCode code = fastest->code([&](const KernelProblem& part) { return measure(context, part); });
+    KernelCode code =
+        least_spilling(*fastest, card_.target, [&](const KernelProblem& part) { return measure(context, part); });
     const double correction = fastest->seconds / code.seconds();
     for (compiler::Step& step : code.steps) step.seconds *= correction;
     code.size_ranges = find_size_ranges(problem, card_.target, options_.search);

@@ -1,59 +1,73 @@
 #include "runtime/tune/spill_check.h"
 
-#include <llvm/Support/Threading.h>
+#include <llvm/ADT/STLExtras.h>
 
-#include <future>
+#include <algorithm>
 
+#include "ir/parallel.h"
 #include "runtime/cache/kernel_cache.h"
 
 namespace upfuse::runtime {
 namespace {
 
-/// Its first words, which fix the accumulators.
-std::string shape_of(const compiler::Schedule& schedule) {
-  size_t end = 0;
-  for (int word = 0; word < 4 && end != std::string::npos; ++word) end = schedule.words.find(' ', end + 1);
-  return schedule.words.substr(0, end);
-}
+constexpr size_t kMostTries = 12;
+/// A variant frees a few dozen registers at most.
+constexpr int64_t kCurableBytes = 160;
 
-std::vector<compiler::Schedule> runners_up(const compiler::Schedule& likeliest, std::vector<compiler::Schedule> all) {
-  constexpr size_t kMost = 9;
-  constexpr int kMostOfShape = 2;
-  std::map<std::string, int> tries{{shape_of(likeliest), 1}};
-  std::vector<compiler::Schedule> chosen;
-  for (compiler::Schedule& schedule : all) {
-    if (chosen.size() < kMost && schedule.words != likeliest.words && ++tries[shape_of(schedule)] <= kMostOfShape)
-      chosen.push_back(std::move(schedule));
+/// Whether it is so like those that have spilled that it would too. The last tries look further afield.
+bool is_hopeless(const std::string& schedule, const std::vector<std::string>& spilled) {
+  // These fix the accumulators.
+  constexpr int kShapeWords = 4, kMostOfShape = 2;
+  const auto words = compiler::words_of(schedule);
+  const size_t most_differences = words.size() / (spilled.size() + 3 < kMostTries ? 6 : 3);
+  int of_shape = 0;
+  for (const std::string& text : spilled) {
+    const auto other = compiler::words_of(text);
+    const size_t differences =
+        llvm::count_if(words, [&](const auto& word) { return !llvm::is_contained(other, word); });
+    if (words[0] == other[0] && differences <= most_differences) return true;
+    if (std::ranges::mismatch(words, other).in1 - words.begin() >= kShapeWords) ++of_shape;
   }
-  return chosen;
+  return of_shape >= kMostOfShape;
 }
 
 }  // namespace
 
 compiler::KernelCode solve_without_spills(const compiler::KernelProblem& problem, const compiler::Target& target,
                                           const compiler::SearchOptions& options, const compiler::Solve& solve) {
+  constexpr int kMostCures = 2;
   constexpr double kRange = 1.6;
-  const compiler::Schedule likeliest = find_schedules(problem, target, options).front();
-  compiler::KernelCode best = likeliest.code(solve);
-  int64_t least = spilled_bytes(best, target);
-  if (least == 0) return best;
-  const std::vector<compiler::Schedule> others =
-      runners_up(likeliest, find_schedules(problem, target, options, kRange));
-  // Where cores are to spare, later ones compile ahead. The choice does not depend on that.
-  const size_t ahead = std::min(llvm::hardware_concurrency().compute_thread_count() / 4, 3U);
-  std::vector<std::future<compiler::KernelCode>> codes;
-  for (size_t i = 0; i < others.size() && least > 0; ++i) {
-    while (codes.size() < std::min(others.size(), i + 1 + ahead)) {
-      codes.push_back(std::async(std::launch::async, [&, index = codes.size()] {
-        compiler::KernelCode code = others[index].code(solve);
-        spilled_bytes(code, target);
-        return code;
-      }));
-    }
-    compiler::KernelCode code = codes[i].get();
-    if (const int64_t bytes = spilled_bytes(code, target); bytes < least) least = bytes, best = std::move(code);
+  std::optional<compiler::KernelCode> best;
+  std::vector<std::string> spilled;
+  int cures = 0;
+  const auto spills = [&](const compiler::Schedule& schedule) {
+    compiler::KernelCode code = schedule.code(solve);
+    const int64_t bytes = spilled_bytes(code, target);
+    if (bytes > 0 && bytes <= kCurableBytes && cures++ < kMostCures) code = least_spilling(schedule, target, solve);
+    if (!best || spilled_bytes(code, target) < spilled_bytes(*best, target)) best = std::move(code);
+    spilled.push_back(schedule.words);
+    return spilled_bytes(*best, target) > 0;
+  };
+  if (!spills(find_schedules(problem, target, options).front())) return std::move(*best);
+  for (const compiler::Schedule& schedule : find_schedules(problem, target, options, kRange)) {
+    if (is_hopeless(schedule.words, spilled)) continue;
+    if (!spills(schedule) || spilled.size() == kMostTries) break;
   }
-  return best;
+  return std::move(*best);
+}
+
+compiler::KernelCode least_spilling(const compiler::Schedule& schedule, const compiler::Target& target,
+                                    const compiler::Solve& solve) {
+  compiler::KernelCode code = schedule.code(solve);
+  const int64_t bytes = spilled_bytes(code, target);
+  if (bytes == 0 || bytes > kCurableBytes || !schedule.variants) return code;
+  std::vector<compiler::KernelCode> codes = schedule.variants(solve);
+  codes.insert(codes.begin(), std::move(code));
+  std::vector<int64_t> spills(codes.size());
+  parallel_for(std::ssize(codes), 1, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) spills[i] = spilled_bytes(codes[i], target);
+  });
+  return std::move(codes[std::ranges::min_element(spills) - spills.begin()]);
 }
 
 }  // namespace upfuse::runtime

@@ -9,4 +9,8 @@ namespace upfuse::runtime {
 compiler::KernelCode solve_without_spills(const compiler::KernelProblem& problem, const compiler::Target& target,
                                           const compiler::SearchOptions& options, const compiler::Solve& solve);
 
+/// The schedule's code, or one of its variants where that spills less.
+compiler::KernelCode least_spilling(const compiler::Schedule& schedule, const compiler::Target& target,
+                                    const compiler::Solve& solve);
+
 }  // namespace upfuse::runtime

@@ -1,17 +1,19 @@
 #include "runtime/tune/tuner.h"
 
-#include <llvm/ADT/StringExtras.h>
+#include <llvm/ADT/STLExtras.h>
 
 #include <set>
 
 #include "compiler/codegen/names.h"
 #include "ir/text.h"
 #include "runtime/tune/proving_ground.h"
+#include "runtime/tune/spill_check.h"
 
 namespace upfuse::runtime {
 namespace {
 
 using compiler::Schedule;
+using compiler::words_of;
 
 constexpr int kRounds = 3;
 constexpr size_t kShortlistLength = 32;
@@ -19,12 +21,6 @@ constexpr size_t kShortlistLength = 32;
 constexpr double kPromising = 1.7;
 /// A candidate must win by this factor, so that noise does not choose.
 constexpr double kClearWin = 0.99;
-
-llvm::SmallVector<llvm::StringRef, 24> words_of(llvm::StringRef text) {
-  llvm::SmallVector<llvm::StringRef, 24> words;
-  llvm::SplitString(text, words);
-  return words;
-}
 
 /// The promising ones, and cuDNN's, whose estimates say least.
 std::vector<Schedule> list_candidates(const compiler::KernelProblem& problem, const compiler::Target& target,
@@ -45,12 +41,14 @@ std::vector<Schedule> list_candidates(const compiler::KernelProblem& problem, co
 }
 
 std::vector<CompiledPlan> compile_all(const std::vector<const Schedule*>& schedules, const ProvingGround& ground,
-                                      const compiler::Solve& solve, Reporter& reporter) {
+                                      const compiler::Target& target, const compiler::Solve& solve,
+                                      Reporter& reporter) {
   std::vector<CompiledPlan> plans(schedules.size());
   reporter.for_each("compiling", plans.size(), [&](size_t i) {
-    plans[i].plan = ground.plan_for(std::make_shared<const compiler::KernelCode>(schedules[i]->code(solve)));
+    plans[i].plan =
+        ground.plan_for(std::make_shared<const compiler::KernelCode>(least_spilling(*schedules[i], target, solve)));
     for (const compiler::Kernel& kernel : plans[i].plan->kernels)
-      plans[i].cubins.push_back(cubin_of(kernel.source, plans[i].plan->target));
+      plans[i].cubins.push_back(cubin_of(kernel.source, target));
   });
   return plans;
 }
@@ -64,7 +62,7 @@ std::optional<Schedule> tune(const Context& context, const compiler::KernelProbl
   if (candidates.size() < 2) return {};
   ProvingGround ground(context, problem);
   const Schedule* leader = candidates.data();
-  double least_ms = ground.median_ms(compile_all({leader}, ground, solve, reporter)[0]);
+  double least_ms = ground.median_ms(compile_all({leader}, ground, target, solve, reporter)[0]);
   const std::string name = compiler::list_ops(problem.graph, {problem.group.anchor}).name;
   reporter.say(str(name, " untuned: ", fixed_text(least_ms, 4), " ms"));
   std::set<std::string> tried{leader->words};
@@ -72,7 +70,7 @@ std::optional<Schedule> tune(const Context& context, const compiler::KernelProbl
     const Schedule* const before = leader;
     std::vector<const Schedule*> schedules = shortlist(candidates, round == 0 ? "" : leader->words);
     std::erase_if(schedules, [&](const Schedule* schedule) { return !tried.insert(schedule->words).second; });
-    const std::vector<CompiledPlan> plans = compile_all(schedules, ground, solve, reporter);
+    const std::vector<CompiledPlan> plans = compile_all(schedules, ground, target, solve, reporter);
     for (size_t i = 0; i < plans.size(); ++i) {
       std::string outcome;
       try {
@@ -89,7 +87,7 @@ std::optional<Schedule> tune(const Context& context, const compiler::KernelProbl
     if (round > 0 && leader == before) break;
   }
   reporter.say(str(name, " tuned: ", fixed_text(least_ms, 4), " ms"));
-  return Schedule{leader->words, least_ms / 1e3, leader->code, leader->work};
+  return Schedule{leader->words, least_ms / 1e3, leader->code, leader->work, leader->variants};
 }
 
 std::vector<const Schedule*> shortlist(const std::vector<Schedule>& candidates, const std::string& leader) {

@@ -197,6 +197,19 @@ TEST_SUITE("fusion") {
     }
   }
 
+  TEST_CASE("with channels last, neighbouring threads take neighbouring groups of few channels") {
+    std::vector<Trial> trials;
+    for (const char* input :
+         {"[2, 16, 5, 6]", "[1, 24, 37, 29]", "[3, 48, 2, 1]", "[1, 16, 130, 140]", "[1, 64, 40, 50]"}) {
+      const std::string spec =
+          str("{dtype: float16, layout: channels_last, inputs: {x: ", input, "}, ops: [group_norm: 8, relu]}");
+      const Plan plan = plan_of(ir::read_spec(spec, "test"));
+      check_contains(plan.kernels[plan.steps[0].launch()->kernel].source, "rows_adjoin = true");
+      trials.push_back({spec});
+    }
+    CHECK(check_trials(trials, run_plan_on_host) == std::ssize(trials));
+  }
+
   TEST_CASE("an infinite input spoils only its own sample's statistics") {
     const ir::Spec spec = around("", "relu, amax: [1, 2, 3]", 4, 2);
     Tensors tensors = random_tensors(spec, ir::Value::Input, {}, 1);

@@ -185,10 +185,10 @@ TEST_SUITE("gpu_server") {
   TEST_CASE("after running out of memory the process goes on") {
     const Pipeline pipeline = served(Backend::Fused);
     check_contains(error_of([] { const DeviceTensor huge(TensorInfo{"huge", {int64_t{1} << 38}}); }), "out of memory");
-    // Its workspace would be 512 GiB.
+    // Its workspace would be 512 GiB, since no chain takes a stride.
     const Spec huge = Spec::from_string(
         "{inputs: {x: [1024, 4, 1048576]}, ops: [conv_transpose: {out_channels: 32, kernel_size: 4, stride: 4}, relu,"
-        " conv: {out_channels: 1, kernel_size: 9}]}");
+        " conv: {out_channels: 1, kernel_size: 9, stride: 4}]}");
     check_contains(error_of([&] { const Pipeline refused(huge, {.backend = Backend::Fused}); }), "out of memory");
     const Request request(pipeline);
     request.run(pipeline);

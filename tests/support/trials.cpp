@@ -59,7 +59,11 @@ compiler::Plan plan_for(const ir::Spec& spec, const std::string& route, const co
   std::mt19937_64 random(seed);
   const Solve at_random = [&](const KernelProblem& problem) {
     const std::vector<Schedule> schedules = find_schedules(problem, target, search, INFINITY);
-    return std::make_shared<const KernelCode>(schedules[random() % schedules.size()].code(at_random));
+    const Schedule& schedule = schedules[random() % schedules.size()];
+    std::vector<KernelCode> codes;
+    if (schedule.variants && random() % 3 == 0) codes = schedule.variants(at_random);
+    return std::make_shared<const KernelCode>(codes.empty() ? schedule.code(at_random)
+                                                            : codes[random() % codes.size()]);
   };
   return make_plan(spec, target, {search}, [&](std::span<const KernelProblem* const> problems) {
     std::vector<Solution> solutions;

@@ -18,6 +18,7 @@
 #include "ir/text.h"
 #include "runtime/files/file_io.h"
 #include "runtime/tune/proving_ground.h"
+#include "runtime/tune/spill_check.h"
 
 namespace {
 
@@ -104,7 +105,8 @@ void find_listed_and_rivals(Layer& layer, const Keys& listed, const Target& targ
 
 runtime::CompiledPlan compile(const Layer& layer, const Schedule& schedule, const Target& target) {
   const Solve solve = [&](const KernelProblem& part) { return solve_by_estimate(part, target, {}); };
-  const std::array<Solution, 1> code{std::make_shared<const KernelCode>(schedule.code(solve))};
+  const std::array<Solution, 1> code{
+      std::make_shared<const KernelCode>(runtime::least_spilling(schedule, target, solve))};
   runtime::CompiledPlan compiled{std::make_shared<const Plan>(assemble(
                                      std::make_shared<const Partition>(partition_of(layer.problem)), code, target)),
                                  {}};

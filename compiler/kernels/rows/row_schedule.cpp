@@ -18,12 +18,16 @@ RowSchedule schedule_rows(const RowProblem& problem, const Target& target) {
   const int64_t length = problem.length.hint();
   const int64_t capacity = target.multiprocessors * kThreadsPerSm;
   RowSchedule s;
-  s.rows_adjoin = problem.run == 1 && rows > 1;
+  // A few channels of a group, with channels last, share their sector with the next group's.
+  const bool has_short_runs =
+      problem.run.is_fixed() && problem.run != problem.length && problem.run.hint() * problem.element_bytes < 32;
+  s.rows_adjoin = (problem.run == 1 || has_short_runs) && rows > 1;
   s.vector = std::max<int64_t>(1, 16 / problem.element_bytes);
   while (!problem.run.is_multiple_of(s.vector)) s.vector /= 2;
 
   // Rows that adjoin keep a sector's worth of them in a block.
-  const int64_t most_lanes = s.rows_adjoin ? s.threads * std::max<int64_t>(problem.element_bytes, 4) / 32 : s.threads;
+  const int64_t most_lanes =
+      s.rows_adjoin ? s.threads * std::max<int64_t>(s.vector * problem.element_bytes, 4) / 32 : s.threads;
   const auto share = [&] { return ceil_div(length, s.lanes * s.vector) * s.vector; };
   const auto wants_more = [&] {
     if (share() <= s.vector) return false;

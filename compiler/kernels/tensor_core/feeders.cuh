@@ -104,12 +104,13 @@ struct Feeders {
           constexpr Routine routine = K::routines[decltype(index)::value];
 #pragma unroll 1
           for (int chunk = 0; chunk < kChunks; ++chunk) {
-            for_constants<routine.first_stage, routine.end_stage>([&](auto stage) UPFUSE_INLINED {
-              constexpr int kBytes = K::stages[decltype(stage)::value].bytes;
-              send_stage(ring, source, kBytes);
-              source += kBytes;
-              ring.advance();
-            });
+            // Unrolled, each stage's address would get registers of its own.
+#pragma unroll 1
+            for (int stage = routine.first_stage; stage < routine.end_stage; ++stage, ring.advance()) {
+              const int bytes = stage_bytes<routine.first_stage, routine.end_stage>(stage);
+              send_stage(ring, source, bytes);
+              source += bytes;
+            }
           }
         });
       }
@@ -182,6 +183,17 @@ struct Feeders {
     const Int3 pixel = cell.place * step + segment.offset;
     const bool inside = cell.live & k.input_size().holds(pixel);
     return inside ? Source{cell.n, pixel, true} : Source{};
+  }
+
+  template <int First, int End>
+  static UPFUSE_INLINE int stage_bytes(int stage) {
+    int bytes = 0;
+    for_constants<First, End>([&](auto index) UPFUSE_INLINED {
+      constexpr int kIndex = decltype(index)::value, kBytes = K::stages[kIndex].bytes;
+      constexpr bool kChanges = kIndex == First || K::stages[kIndex - (kIndex > First)].bytes != kBytes;
+      if (kChanges && stage >= kIndex) bytes = kBytes;
+    });
+    return bytes;
   }
 
   static UPFUSE_INLINE void send_stage(const WeightRing& ring, const char* source, int bytes) {

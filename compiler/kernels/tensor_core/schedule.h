@@ -51,6 +51,8 @@ struct TensorCoreSchedule : Tiling {
 
 /// Moves registers from the feeders to the workers if these need them. False where they do not suffice.
 bool share_registers(const Target& target, TensorCoreSchedule& schedule);
+/// With some registers moved either way, and with half as many loads in flight.
+std::vector<TensorCoreSchedule> variants_of(const TensorCoreSchedule& schedule);
 void choose_chunks(const TileProblem& problem, TensorCoreSchedule& schedule, NextChoice next);
 /// How patches are loaded and kept, and how weights arrive.
 void choose_feeding(const TileProblem& problem, const Target& target, TensorCoreSchedule& schedule, NextChoice next);

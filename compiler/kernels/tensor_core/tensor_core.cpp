@@ -96,11 +96,16 @@ class Search {
     const Work work = count_work(cost, tile_, s_, target_);
     const double seconds = work.seconds(target_);
     if (seconds > offers_.bound()) return;
-    offers_.add({s_.text(), seconds,
-                 [&problem = problem_, &target = target_, s = s_, work](const Solve& solve) {
-                   return write_code(problem, s, work, target, solve);
-                 },
-                 work});
+    const auto own = std::make_shared<const TensorCoreSchedule>(s_);
+    const auto write = [&problem = problem_, &target = target_, work](const TensorCoreSchedule& s, const Solve& solve) {
+      return write_code(problem, s, work, target, solve);
+    };
+    offers_.add({s_.text(), seconds, [own, write](const Solve& solve) { return write(*own, solve); }, work,
+                 [own, write](const Solve& solve) {
+                   std::vector<KernelCode> codes;
+                   for (const TensorCoreSchedule& s : variants_of(*own)) codes.push_back(write(s, solve));
+                   return codes;
+                 }});
   }
 
   const KernelProblem& problem_;

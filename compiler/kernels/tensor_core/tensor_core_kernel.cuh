@@ -111,6 +111,8 @@ class TensorCoreWorker {
 #pragma unroll 1
     for (int chunk = 0; chunk < F::kChunks; ++chunk, patch_.advance()) {
       patch_.wait_filled();
+      // Where the optimiser knows the slots, it keeps their descriptors from one lap to the next.
+      if constexpr (F::kStreams && kEnd - kFirst > K::weight_slots) weights_.slot = opaque(weights_.slot);
       if constexpr (F::kWorkersPublish) publish_shared();
       const u32 patch_release = frees_patch ? patch_.freed() : 0;
       if constexpr (kFirst == kEnd) {  // phases without taps
