@@ -129,6 +129,9 @@ void TileCost::count_direct(const TileStore& store, double stored, double size) 
   if (!aligned || split_sectors) tile_[OpenSeams] += bytes / std::max(run, real(kSectorBytes));
   if (!along_channels || s_.channel_tiles > 1) tile_[Pieces] += bytes / std::max(run, real(kSectorBytes));
   tile_[Seams] += piece < kSectorBytes ? bytes / piece : 0;
+  // Where a cell's pixels leave one by one, every instruction touches all of the run's sectors.
+  if (!along_channels && !store.level.reduced && whole_rows && vector == 1)
+    tile_[OpenSeams] += bytes / kSectorBytes * std::min(real(width) - 1, kSectorBytes / piece) / 2;
   // Lanes that write short pieces close together still share their lines.
   tile_[CacheLines] +=
       stored * size /
