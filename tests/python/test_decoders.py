@@ -87,7 +87,17 @@ def test_padding_that_is_computed_from_integer_buffers():
     assert "stride" not in vars(module)
 
 
-def test_an_integer_buffer_that_counts_is_still_state():
-    module = Net(lambda m, x: F.pad(x, (m.calls.add_(1), 0)), calls=nn.Buffer(torch.tensor(0)))
+@pytest.mark.parametrize("holder", [nn.Buffer, torch.clone])
+@pytest.mark.parametrize(
+    "count", [lambda m: m.calls.add_(1), lambda m: m.calls.data.add_(1), lambda m: setattr(m, "calls", m.calls + 1)]
+)
+def test_an_integer_buffer_that_counts_is_still_state(holder, count):
+    def forward(m, x):
+        y = m.conv(F.pad(x, (m.calls, 0)))
+        count(m)
+        return y
+
+    module = Net(forward, conv=nn.Conv1d(4, 2, 4), calls=holder(torch.tensor(0)))
     with pytest.raises(upfuse.Error, match="'calls'"):
         upfuse.from_torch(module, [torch.randn(1, 4, 10)])
+    assert module.calls == 0

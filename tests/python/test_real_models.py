@@ -102,7 +102,9 @@ def without_tf32():
 def test_the_backend_takes_the_convolutions(make, device):
     model, x = settled(make)
     expected, model, x = in_float64(model, x), model.to(device), x.to(device)
-    explanation = upfuse.explain(model, [x])
+    # As PyTorch has it by default. Without TF32, some small regions are quicker in cuDNN.
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=True):
+        explanation = upfuse.explain(model, [x])
     assert explanation.share >= 0.95
     # Dynamo breaks its graph where these two compute their padding from tensors.
     assert make in (encodec, mimi) or len(explanation.regions) == (1 if make in WHOLE else 2)

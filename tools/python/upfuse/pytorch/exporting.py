@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from upfuse._core import Error
-from upfuse.pytorch.state import undoing_assignments
+from upfuse.pytorch.state import undoing_assignments, undoing_writes
 
 
 class DataAsDetach(TorchFunctionMode):
@@ -68,6 +68,17 @@ def refuse_state(changed: Sequence[str]) -> None:
         )
 
 
+def refuse_counters(module: torch.nn.Module, arguments: tuple[Any, ...]) -> None:
+    """Runs the module on copies of its buffers and integers, to see whether it changes one of the integers."""
+    paths = {layer: f"{path}.".removeprefix(".") for path, layer in module.named_modules()}
+    integers = {paths[layer] + name: value for layer, name, value in held_integers(module)}
+    copies = {name: value.clone() for name, value in (dict(module.named_buffers()) | integers).items()}
+    with torch.no_grad():
+        inputs = tree_map_only(torch.Tensor, torch.clone, arguments)
+        torch.func.functional_call(module, copies, inputs, tie_weights=False)
+    refuse_state([name for name, value in integers.items() if not torch.equal(copies[name], value)])
+
+
 def export(
     module: torch.nn.Module, arguments: tuple[Any, ...], dynamic_shapes: Any, covers_small_sizes: bool
 ) -> torch.export.ExportedProgram:
@@ -83,6 +94,7 @@ def export(
             torch.no_grad(),
             tracing_config.patch(backed_size_oblivious=covers_small_sizes),
             undoing_assignments(module, changed),
+            undoing_writes(module),
             DataAsDetach(),
         ):
             program = torch.export.export(

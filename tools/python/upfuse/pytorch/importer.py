@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from upfuse._core import Error
 from upfuse.pytorch.conditions import assumptions_of
 from upfuse.pytorch.constants import WeightRecipe
-from upfuse.pytorch.exporting import export, held_integers, integers_as_literals, refuse_state
+from upfuse.pytorch.exporting import export, held_integers, integers_as_literals, refuse_counters, refuse_state
 from upfuse.pytorch.graphs import Expansion, Graph, Unsupported, example, is_pure, is_repeatable
 from upfuse.pytorch.layouts import layout_of
 from upfuse.pytorch.operands import DTYPES
@@ -127,7 +128,8 @@ def translate(program: torch.export.ExportedProgram, graph: ExportedGraph, title
 
 def import_program(program: torch.export.ExportedProgram, title: str) -> tuple[str, dict[str, torch.Tensor]]:
     graph = ExportedGraph(program)
-    refuse_state(written_state(graph.nodes, graph.checkpoint_names()))
+    attributes = program.graph_signature.lifted_tensor_constants
+    refuse_state(written_state(graph.nodes, graph.checkpoint_names(), attributes))
     written = translate(program, graph, title)
     recipe = WeightRecipe(written.weights)
     state = {**program.state_dict, **program.constants}
@@ -149,12 +151,15 @@ def import_module(
     try:
         try:
             return import_program(export(module, arguments, dynamic_shapes, covers_small_sizes=False), title)
-        except Unsupported:
-            # Some codecs keep their kernel sizes in buffers. By now it is known that the module writes to none.
-            if not held_integers(module):
+        except Error as reason:
+            # Some codecs keep their kernel sizes in buffers.
+            lacks_value = isinstance(reason, Unsupported) or isinstance(reason.__cause__, GuardOnDataDependentSymNode)
+            if not lacks_value or not held_integers(module):
                 raise
         with integers_as_literals(module):
-            return import_program(export(module, arguments, dynamic_shapes, covers_small_sizes=False), title)
+            program = export(module, arguments, dynamic_shapes, covers_small_sizes=False)
+        refuse_counters(module, arguments)
+        return import_program(program, title)
     except Error as reason:
         link = " because of" if isinstance(reason, Unsupported) else ":"
         raise Error(f"cannot import {title}{link} {reason}") from reason.__cause__

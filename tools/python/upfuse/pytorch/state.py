@@ -5,7 +5,7 @@ import inspect
 import logging
 import types
 from collections import deque
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Collection, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -152,6 +152,20 @@ def undoing_assignments(module: torch.nn.Module, changed: list[str]) -> Iterator
         yield
 
 
+@contextmanager
+def undoing_writes(module: torch.nn.Module) -> Iterator[None]:
+    """torch.export really writes to tensors that are neither parameters nor buffers."""
+    values = (value for layer in module.modules() for value in vars(layer).values())
+    tensors = [value for value in values if isinstance(value, torch.Tensor) and not value.is_inference()]
+    before = [(tensor, tensor._version, tensor.detach().clone()) for tensor in tensors]
+    try:
+        yield
+    finally:
+        for tensor, version, copied in before:
+            if tensor._version != version:
+                tensor.detach().copy_(copied)
+
+
 def viewed_by(node: Node) -> Node:
     """The node whose memory this one's result may share."""
     while True:
@@ -176,8 +190,12 @@ def is_bookkeeping(call: Node, state: Node) -> bool:
     return is_counter(call) and call.args[0] is state
 
 
-def written_state(nodes: list[Node], names: Mapping[Node, str]) -> list[str]:
-    """The names of the module's tensors that these nodes write to."""
+def written_state(nodes: list[Node], names: Mapping[Node, str], attributes: Collection[str]) -> list[str]:
+    """The names of the module's tensors that these nodes write to. A trace need not show reads of `attributes`."""
     calls = [node for node in nodes if hasattr(node.target, "_schema")]
     writes = [(call, viewed_by(target)) for call in calls for target in written_by(call)]
-    return [names[state] for call, state in writes if state in names and not is_bookkeeping(call, state)]
+    return [
+        names[state]
+        for call, state in writes
+        if state in names and (names[state] in attributes or not is_bookkeeping(call, state))
+    ]
