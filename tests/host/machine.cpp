@@ -318,6 +318,7 @@ void host_queue_store_box(unsigned source, const void* map, const int* corner) {
   const auto& tensor = *static_cast<const HostTensorMap*>(map);
   const std::array at = checked_corner(source, corner);
   if (*std::min_element(at.begin(), at.end()) < 0) fault("a store starts before its tensor");
+  if (tensor.sizes[0] * tensor.element_bytes % 16 != 0) fault("a store would overwrite the rest of its last 16 bytes");
   block->thread().deferred.open.emplace_back([=, published_at = block->thread().published_at] {
     tensor.for_each_element(source, at, [&](unsigned shared, char* global) {
       if (global == nullptr) return;

@@ -127,7 +127,11 @@ class HostRun {
             },
             HostTensorMap::encode);
     const Entry entry = compile_for_host(plan_.kernels[work.kernel]);
-    launch_on_host(launch, [&] { entry(&arguments); });
+    try {
+      launch_on_host(launch, [&] { entry(&arguments); });
+    } catch (const std::runtime_error& fault) {
+      throw std::runtime_error(plan_.name_of(step) + ": " + fault.what());
+    }
   }
 
   void run_step(const compiler::Step& step, const compiler::CudnnCall& call) {

@@ -34,6 +34,9 @@ std::vector<Layer> layers() {
       {"inputs: {x: [2, 16, 24, 26]}, outputs: [c, y]", conv(16, same) + "group_norm: {num_groups: 4, name: y}"},
       {"inputs: {x: [1, 32, 22, 18], skip: [1, 8, 44, 36]}",
        up(16, "kernel_size: 2, stride: 2") + "cat: {inputs: [skip, c]}"},
+      // A piece ends within 16 bytes of one that is stored already.
+      {"inputs: {x: [1, 16, 9, 11]}",
+       "conv: {name: a, out_channels: 6, kernel_size: 1}, " + conv(10, "input: x, " + same) + "cat: {inputs: [c, a]}"},
       {"inputs: {x: [1, 32, 20, 20]}, outputs: [a, p]",
        conv(16, same) + "relu: {name: a}, max_pool: {kernel_size: 2, name: p}"},
       {"inputs: {x: [1, 64, 9, 11]}", conv(128, "groups: 2, " + same) + "silu"},

@@ -94,6 +94,9 @@ std::vector<Directed> directed_specs() {
       {both, "inputs: {x: [1, 4, 3, 3]}", "out_channels: 3, kernel_size: 64, stride: 32, padding: 16"},
       {all, image, "out_channels: 8, kernel_size: [2, 1], stride: [3, 4], output_padding: [2, 1]", "sigmoid"},
       {both, image, "out_channels: 16, groups: 16, kernel_size: 4, stride: 2, padding: 1", "relu"},
+      // Axes of one pixel, with padding on both sides.
+      {all, "inputs: {x: [2, 3, 7, 1]}", "out_channels: 8, kernel_size: 3, padding: 1"},
+      {all, "layout: channels_last, inputs: {x: [2, 8, 1, 5, 1]}", "out_channels: 8, kernel_size: 3, padding: 1"},
       // cuDNN cannot be given stride and dilation together.
       {both, "dtype: float16, inputs: {x: [2, 32, 1, 2]}",
        "out_channels: 17, kernel_size: [5, 1], stride: [4, 3], padding: [3, 0], dilation: 3, output_padding: 2"},

@@ -101,7 +101,8 @@ void write_stored_input(KernelWriter& writer, int64_t run) {
   writer.settings.line("using Input = ", device_type(view.dtype), ";");
   writer.settings.line("UPFUSE_INLINE const Input* input_at(const Spot& at) const { return ",
                        writer.read(input->buffer), " + ", Expression::offset(view, place), "; }");
-  writer.settings.size_function("i64", "input_pitch", view.strides().back().text());
+  // A line may start in the padding, and an offset leaves out the axes of size 1.
+  writer.settings.size_function("i64", "input_pitch", view.shape.back() == 1 ? "0" : view.strides().back().text());
 }
 
 Schedule schedule_of(const KernelProblem& problem, const Target& target, const Tiling& t, const Work& work) {

@@ -143,6 +143,8 @@ StagedTensors::StagedTensors(const KernelProblem& problem, const TileProblem& ti
     const auto is_member = [&](ir::NodeId user) { return problem.group.members.contains(user); };
     if (llvm::all_of(users[id], is_member) && users[id] != std::vector{problem.group.anchor}) operands.push_back(id);
   }
+  // The copy engine writes whole pieces of 16 bytes, also past a box's last channel.
+  if (!(shape[1] * static_cast<int64_t>(size_of(tile.dtype))).is_multiple_of(16)) return;
   for (const TileStore& store : tile.stores) {
     if (results.size() < kMostPlaces && is_copyable(problem.results[store.result], tile.dtype))
       results.push_back(store.result);
