@@ -1,10 +1,10 @@
 #pragma once
 
-#include <llvm/ADT/SmallVector.h>
-#include <llvm/ADT/StringRef.h>
-
 // A family is one way to write kernels. It answers three questions about a problem: which schedules serve it, or why
 // none does; what each costs; and what its code is. compiler/search/families.cpp lists the families.
+
+#include <llvm/ADT/SmallVector.h>
+#include <llvm/ADT/StringRef.h>
 
 #include <cmath>
 

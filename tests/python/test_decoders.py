@@ -87,6 +87,12 @@ def test_padding_that_is_computed_from_integer_buffers():
     assert "stride" not in vars(module)
 
 
+def test_an_integer_buffer_that_counts_before_its_use_is_still_state():
+    module = Net(lambda m, x: F.pad(x, (m.calls.add_(1), 0)), calls=nn.Buffer(torch.tensor(0)))
+    with pytest.raises(upfuse.Error, match="'calls'"):
+        upfuse.from_torch(module, [torch.randn(1, 4, 10)])
+
+
 @pytest.mark.parametrize("holder", [nn.Buffer, torch.clone])
 @pytest.mark.parametrize(
     "count", [lambda m: m.calls.add_(1), lambda m: m.calls.data.add_(1), lambda m: setattr(m, "calls", m.calls + 1)]

@@ -144,15 +144,16 @@ class UNet(nn.Module):
         return self.head(x)
 
 
-def unet() -> nn.Module:
-    def double(cin: int, c: int) -> nn.Module:
-        return nn.Sequential(*(m for i in (cin, c) for m in (conv3x3(i, c, bias=False), nn.BatchNorm2d(c), nn.ReLU())))
+def double_conv(cin: int, c: int) -> nn.Module:
+    return nn.Sequential(*(m for i in (cin, c) for m in (conv3x3(i, c, bias=False), nn.BatchNorm2d(c), nn.ReLU())))
 
+
+def unet() -> nn.Module:
     widths = [64, 128, 256, 512]
     return UNet(
-        [double(3, 64), *(nn.Sequential(nn.MaxPool2d(2), double(c, 2 * c)) for c in widths)],
+        [double_conv(3, 64), *(nn.Sequential(nn.MaxPool2d(2), double_conv(c, 2 * c)) for c in widths)],
         [nn.ConvTranspose2d(2 * c, c, 2, 2) for c in widths[::-1]],
-        [double(2 * c, c) for c in widths[::-1]],
+        [double_conv(2 * c, c) for c in widths[::-1]],
         nn.Conv2d(64, 2, 1),
     )
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
-from decoder_models import MeanOf, Residual, Snake, UNet, conv1d, conv3x3
+from decoder_models import MeanOf, Residual, Snake, UNet, conv1d, conv3x3, double_conv
 from torch import Tensor, nn
 
 
@@ -142,15 +142,11 @@ def neural_style() -> nn.Module:
 
 def bilinear_unet() -> nn.Module:
     """A narrow U-Net that resizes in place of transposed convolutions."""
-
-    def double(cin: int, c: int) -> nn.Module:
-        return nn.Sequential(*(m for i in (cin, c) for m in (conv3x3(i, c, bias=False), nn.BatchNorm2d(c), nn.ReLU())))
-
     widths = [32, 64, 128, 256]
     return UNet(
-        [double(3, 32), *(nn.Sequential(nn.MaxPool2d(2), double(c, 2 * c)) for c in widths)],
+        [double_conv(3, 32), *(nn.Sequential(nn.MaxPool2d(2), double_conv(c, 2 * c)) for c in widths)],
         [nn.Upsample(scale_factor=2, mode="bilinear", align_corners=True) for _ in widths],
-        [double(3 * c, c) for c in widths[::-1]],
+        [double_conv(3 * c, c) for c in widths[::-1]],
         nn.Conv2d(32, 1, 1),
     )
 
