@@ -302,8 +302,10 @@ UPFUSE_INLINE void let_next_kernel_start() { asm volatile("griddepcontrol.launch
 /// Waits until the kernel ahead has ended. The result is true, but only at run time: loads that depend on it cannot
 /// be moved before the wait, as those through the read-only cache otherwise may.
 UPFUSE_INLINE bool wait_for_previous_kernel() {
-  u32 multiprocessors;
+  u32 multiprocessors = 1;
+#if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait; mov.u32 %0, %%nsmid;" : "=r"(multiprocessors)::"memory");
+#endif
   return multiprocessors != 0;
 }
 

@@ -24,6 +24,11 @@ struct Ring {
     lap ^= (slot + count) / Slots & 1;
     slot = (slot + count) % Slots;
   }
+  /// In a cluster, a block must outlive the other blocks' arrivals at its barriers.
+  UPFUSE_INLINE void wait_until_all_freed() {
+    for (int i = 0; i < Slots; ++i, advance()) wait_freed();
+  }
+  /// By one thread. With a barrier for each lane, the hardware would take them one by one, and slowly.
   UPFUSE_INLINE void init(int fillers, int readers) const {
     for (int i = 0; i < Slots; ++i) {
       barrier_init(barriers + i * 16, fillers);
@@ -31,5 +36,13 @@ struct Ring {
     }
   }
 };
+
+/// Each of a cluster's blocks calls this, and loads its share of the bytes for all.
+template <int Blocks>
+UPFUSE_INLINE void bulk_load_with_cluster(u32 target, const char* source, int bytes, u32 barrier) {
+  const int share = bytes / Blocks, first = block_index() % Blocks * share;
+  barrier_expect(barrier, bytes);
+  bulk_load_to_cluster(target + first, source + first, share, barrier, Blocks);
+}
 
 }  // namespace upfuse

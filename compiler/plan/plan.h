@@ -14,7 +14,8 @@ struct Plan : Routine {
   std::vector<Step> binding = {};
   /// A constant with a 32-bit flag for each weight, which binding sets if a finite value would become infinite.
   std::optional<BufferId> overflows = {};
-  Size workspace_bytes = 0;
+  /// The workspace's last `early_bytes` are done with before any step uses an output.
+  Size workspace_bytes = 0, early_bytes = 0;
   int64_t constant_bytes = 0;
 
   // For people. A plan from a bundle has neither.

@@ -79,6 +79,10 @@ size_t Pipeline::workspace_bytes(const Dims& dims) const {
   return state_->executable->geometry(ordered_dims(internals(spec()), dims))->workspace_bytes;
 }
 
+size_t Pipeline::early_workspace_bytes(const Dims& dims) const {
+  return state_->executable->geometry(ordered_dims(internals(spec()), dims))->early_bytes;
+}
+
 void Pipeline::reserve(const Dims& dims) { state_->launcher.reserve(workspace_bytes(dims)); }
 void Pipeline::bind(const Tensors& weights) { state_->executable->bind(weights); }
 
@@ -107,6 +111,14 @@ void Pipeline::bind_checkpoint(const std::string& path, const std::string& prefi
 void Pipeline::run(std::span<const void* const> inputs, std::span<void* const> outputs, Stream stream,
                    const RunOptions& options) const {
   state_->launcher.run(inputs, outputs, stream, options);
+}
+
+void Pipeline::run_with_late_outputs(std::span<const void* const> inputs, const LateOutputs& outputs, Stream stream,
+                                     const RunOptions& options) const {
+  if (!outputs.allocate) fail("LateOutputs needs a function to allocate them");
+  char* const early = static_cast<char*>(outputs.early_workspace);
+  state_->launcher.run(inputs, {}, stream, options, nullptr, runtime::Half{true, early});
+  state_->launcher.run(inputs, outputs.allocate(), stream, options, nullptr, runtime::Half{false, early});
 }
 
 Tensors Pipeline::run(const Tensors& inputs) const {

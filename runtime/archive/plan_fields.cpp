@@ -154,6 +154,7 @@ void fields(Archive& io, Plan& plan) {
   io("binding", plan.binding);
   io("overflows", plan.overflows);
   io("workspace_bytes", plan.workspace_bytes);
+  io("early_bytes", plan.early_bytes);
   io("constant_bytes", plan.constant_bytes);
   if (io.reads()) plan.dim_hints = io.dim_hints;
 }

@@ -94,7 +94,8 @@ const void* Executable::address_of(BufferId id, const Arguments& arguments) cons
   if (buffer.role == Buffer::Input) return arguments.inputs[buffer.index];
   if (buffer.role == Buffer::Output) return arguments.outputs[buffer.index];
   if (buffer.borrowed_output) return address_of(*buffer.borrowed_output, arguments);
-  return (buffer.role == Buffer::Temporary ? arguments.workspace : constants_.data()) + arguments.geometry.offsets[id];
+  const int64_t offset = arguments.geometry.offsets[id];
+  return buffer.role == Buffer::Temporary ? arguments.in_workspace(offset) : constants_.data() + offset;
 }
 
 void Executable::launch(const Arguments& arguments, CUstream stream) const {
@@ -105,7 +106,7 @@ void Executable::launch(const Arguments& arguments, CUstream stream) const {
 void Executable::launch_step(size_t index, const Arguments& arguments, CUstream stream) const {
   const Geometry& geometry = arguments.geometry;
   const Geometry::Step& sized = geometry.steps[index];
-  if (sized.blocks == 0) return;
+  if (!arguments.runs(index)) return;
   const Step& step = plan_.steps[index];
   const LaunchTimer timer(arguments.launching);
   if (const Launch* launch = step.launch()) {
@@ -114,8 +115,8 @@ void Executable::launch_step(size_t index, const Arguments& arguments, CUstream 
   } else {
     std::array<void*, 3> tensors{};
     for (size_t i = 0; i < tensors.size(); ++i) tensors[i] = const_cast<void*>(address_of(step.buffers[i], arguments));
-    const std::span scratch =
-        std::span(arguments.workspace, geometry.workspace_bytes).subspan(geometry.temporary_bytes);
+    const std::span scratch(arguments.in_workspace(geometry.temporary_bytes),
+                            geometry.workspace_bytes - geometry.temporary_bytes);
     loaded_.convolutions.at(index)->run(geometry.dims, tensors.data(), scratch, stream);
   }
 }

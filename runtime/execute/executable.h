@@ -23,6 +23,12 @@ struct CompiledPlan {
   std::function<std::vector<char>(const Tensors& weights)> pack_on_host = {};
 };
 
+/// A run in two halves has the early bytes of its workspace elsewhere, and no outputs in its first half.
+struct Half {
+  bool is_early;
+  char* early_workspace;
+};
+
 struct Arguments {
   std::span<const void* const> inputs;
   std::span<void* const> outputs;
@@ -30,6 +36,18 @@ struct Arguments {
   char* workspace;
   /// If set, the host's time inside the launches of the driver and of cuDNN is added to it.
   Seconds* launching = nullptr;
+  std::optional<Half> half = {};
+
+  [[nodiscard]] bool runs(size_t step) const {
+    return geometry.steps[step].blocks > 0 && (!half || half->is_early == (step < geometry.early_steps));
+  }
+  /// `offset` is as in a whole workspace.
+  [[nodiscard]] char* in_workspace(size_t offset) const {
+    const size_t first_early = geometry.temporary_bytes - geometry.early_bytes;
+    if (!half || offset < first_early) return workspace + offset;
+    return offset < geometry.temporary_bytes ? half->early_workspace + (offset - first_early)
+                                             : workspace + (offset - geometry.early_bytes);
+  }
 };
 
 /// Adds the time that it lives to `total`, unless that is null.

@@ -49,6 +49,12 @@ Geometry geometry_of(const ir::Spec& spec, const compiler::Plan& plan, const Int
                   str("a kernel would need ", geometry.steps[i].blocks, " blocks, more than CUDA can launch"));
   }
   geometry.workspace_bytes = geometry.temporary_bytes = plan.workspace_bytes.at(dims);
+  const auto lies_in_output = [&](compiler::BufferId id) {
+    return plan.buffers[id].role == compiler::Buffer::Output || plan.buffers[id].borrowed_output;
+  };
+  const auto uses_output = [&](const compiler::Step& step) { return llvm::any_of(step.buffers, lies_in_output); };
+  geometry.early_steps = llvm::find_if(plan.steps, uses_output) - plan.steps.begin();
+  geometry.early_bytes = plan.early_bytes.at(dims);
   return geometry;
 }
 

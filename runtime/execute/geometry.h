@@ -25,6 +25,8 @@ struct Geometry {
   std::vector<Step> steps = {};
   /// cuDNN's scratch memory starts after the temporaries.
   size_t temporary_bytes = 0, workspace_bytes = 0;
+  /// The temporaries' last `early_bytes` serve only the first `early_steps`, which use no output.
+  size_t early_bytes = 0, early_steps = 0;
 };
 
 /// Throws an Error if `dims` do not fit the spec or its kernels. It leaves the modules and cuDNN's scratch memory out.

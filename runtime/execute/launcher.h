@@ -12,9 +12,9 @@ class Launcher {
 
   /// Grows the workspace of its own to at least `bytes`.
   void reserve(size_t bytes);
-  /// `launching` is as in Arguments.
+  /// `launching` and `half` are as in Arguments.
   void run(std::span<const void* const> inputs, std::span<void* const> outputs, CUstream stream,
-           const RunOptions& options, Seconds* launching = nullptr);
+           const RunOptions& options, Seconds* launching = nullptr, std::optional<Half> half = {});
 
  private:
   /// Handles are used again, and one stands for a stream of each thread; ids are unique.

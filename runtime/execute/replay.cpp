@@ -16,6 +16,7 @@ llvm::SmallVector<int64_t, 32> dims_and_pointers(const Arguments& arguments) {
   for (const void* input : arguments.inputs) all.push_back(std::bit_cast<int64_t>(input));
   for (void* output : arguments.outputs) all.push_back(std::bit_cast<int64_t>(output));
   all.push_back(std::bit_cast<int64_t>(arguments.workspace));
+  if (arguments.half) all.push_back(std::bit_cast<int64_t>(arguments.half->early_workspace));
   return all;
 }
 
@@ -48,9 +49,10 @@ Replay::~Replay() {
   stretches_.clear();
 }
 
-std::span<Replay::Stretch> Replay::stretches_for(const Geometry& geometry) {
+std::span<Replay::Stretch> Replay::stretches_for(const Arguments& arguments) {
   modules_.clear();
-  for (const Geometry::Step& step : geometry.steps) modules_.push_back(step.module);
+  for (size_t index = 0; index < arguments.geometry.steps.size(); ++index)
+    modules_.push_back(arguments.runs(index) ? arguments.geometry.steps[index].module : nullptr);
   const auto [known, is_new] = stretches_.try_emplace(modules_);
   // A graph is dear to build, so the first run does without.
   if (is_new)
@@ -61,7 +63,7 @@ std::span<Replay::Stretch> Replay::stretches_for(const Geometry& geometry) {
 void Replay::launch(const Arguments& arguments, CUstream stream) {
   const std::lock_guard lock(mutex_);
   size_t next = 0;
-  for (Stretch& stretch : stretches_for(arguments.geometry)) {
+  for (Stretch& stretch : stretches_for(arguments)) {
     for (; next < stretch.steps.front(); ++next) executable_.launch_step(next, arguments, stream);
     replay(stretch, arguments, stream);
     next = stretch.steps.back() + 1;

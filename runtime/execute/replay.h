@@ -38,7 +38,7 @@ class Replay {
   };
 
   static std::vector<Stretch> stretches_of(const compiler::Plan& plan, const std::function<bool(size_t)>& runs);
-  std::span<Stretch> stretches_for(const Geometry& geometry);
+  std::span<Stretch> stretches_for(const Arguments& arguments);
   void build(Stretch& stretch, const Arguments& arguments) const;
   void update(Stretch& stretch, const Arguments& arguments) const;
   void replay(Stretch& stretch, const Arguments& arguments, CUstream stream) const;

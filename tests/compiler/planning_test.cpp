@@ -257,6 +257,18 @@ TEST_SUITE("planning") {
     CHECK(check_trials({{spec_text(chain(5)), "wgmma"}}, run_plan_on_host) == 1);
   }
 
+  TEST_CASE("small temporaries lie side by side where a large one will be, and what no output needs comes last") {
+    const std::string narrow = "conv: {out_channels: 16, kernel_size: 1";
+    const std::string wide = "conv: {out_channels: 64, kernel_size: 1}, ";
+    const std::string ops = str(narrow, ", name: a}, ", narrow, ", name: b}, ", narrow, "}, ", narrow,
+                                "}, add: a, mul: b, ", wide, wide, "conv: {out_channels: 1, kernel_size: 1}");
+    constexpr int64_t kWideBytes = int64_t{2} * 64 * 8 * 4;
+    const Plan plan = plan_for(spec_of(ops), "wgmma");
+    CHECK(plan.workspace_bytes.hint() == 2 * kWideBytes);
+    CHECK(plan.early_bytes.hint() == kWideBytes);
+    CHECK(check_trials({{spec_text(ops), "wgmma"}}, run_plan_on_host) == 1);
+  }
+
   TEST_CASE("a learned input is spread out for cuDNN like any other") {
     const std::string spec =
         "{inputs: {x: [1, 4, 1]}, params: {seed: [1, 4, 6]}, ops: ["

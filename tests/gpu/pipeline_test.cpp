@@ -41,6 +41,18 @@ TEST_SUITE("gpu_pipeline") {
     }
   }
 
+  TEST_CASE("late outputs are right, launched or replayed, with and without cuDNN's scratch memory") {
+    for (const Backend backend : kRoutes) {
+      Pipeline pipeline(Spec::from_string(kLongSpec), {.backend = backend});
+      pipeline.bind(pipeline.spec().random_weights());
+      for (const int64_t length : {64, 64, 300}) {
+        const Request request(pipeline, {{"length", length}});
+        request.run_with_late_output(pipeline, nullptr, [] {});
+        CHECK(request.is_right());
+      }
+    }
+  }
+
   TEST_CASE("a device tensor converts to its type and layout, and back") {
     const Tensor contents{{1, 2, 3}, {1, 2, 3, 4, 5, 2049}};
     const DeviceTensor tensor({"t", contents.shape, DType::Float16, Layout::ChannelsLast}, contents);

@@ -79,6 +79,7 @@ class HostRun {
     bind();
     const runtime::Geometry geometry = runtime::geometry_of(spec_, plan_, dims_);
     for (size_t i = 0; i < plan_.steps.size(); ++i) {
+      if (i == geometry.early_steps) std::fill_n(workspace_.rbegin(), geometry.early_bytes, '\xff');
       if (geometry.steps[i].blocks > 0)
         std::visit([&](const auto& work) { run_step(plan_.steps[i], work); }, plan_.steps[i].work);
     }

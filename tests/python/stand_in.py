@@ -5,6 +5,7 @@ import ctypes
 import os
 import sys
 import types
+import weakref
 
 import numpy
 import pytest
@@ -66,3 +67,21 @@ with pytest.raises(upfuse.Error, match="input 'x' is on cuda:0, but the pipeline
     upfuse.Pipeline(spec, spec.random_weights(), device="cuda:1")(x)
 with pytest.raises(upfuse.Error, match="overlaps"):
     pipeline(x, out=(norm, norm.reshape(-1)[: peak.size].reshape(peak.shape)))
+
+# A large output is allocated once the first temporary is given back.
+wide = "conv: {out_channels: 16, kernel_size: 1}"
+spec = upfuse.Spec.from_string(f"{{inputs: {{x: [1, 8, 65536]}}, ops: [{wide}, {wide}, {wide.replace('16', '8')}]}}")
+pipeline = upfuse.Pipeline(spec, spec.random_weights(), schedule="mma")
+x, made, alive_at_each = empty((1, 8, 65536), "float32"), [], []
+
+
+def counted(shape, dtype):
+    alive_at_each.append(sum(array() is not None for array in made))
+    array = empty(shape, dtype)
+    made.append(weakref.ref(array))
+    return array
+
+
+sys.modules["cupy"].empty = counted
+assert pipeline(x).shape == x.shape
+assert alive_at_each == [0, 1, 1]

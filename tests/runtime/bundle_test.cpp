@@ -68,7 +68,8 @@ std::string all_of(const Buffer& buffer) {
 
 /// All that binding and running the plan depend on.
 std::string behaviour_of(const Plan& plan) {
-  std::string text = bracketed(Shape{plan.workspace_bytes, plan.constant_bytes, plan.overflows.value_or(-1)});
+  std::string text =
+      bracketed(Shape{plan.workspace_bytes, plan.early_bytes, plan.constant_bytes, plan.overflows.value_or(-1)});
   for (const Buffer& buffer : plan.buffers) text += "\n" + all_of(buffer);
   for (const compiler::Kernel& kernel : plan.kernels) text += "\n" + kernel.name + kernel.source;
   for (const compiler::Step& step : llvm::concat<const compiler::Step>(plan.binding, plan.steps)) {

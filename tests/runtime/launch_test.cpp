@@ -88,6 +88,29 @@ TEST_SUITE("launches") {
     CHECK(gpu->live_objects == objects);
   }
 
+  TEST_CASE_FIXTURE(StandIn, "late outputs are asked for between the steps of a run, each of which is launched once") {
+    Pipeline pipeline(Spec::from_string(kLongSpec), {.backend = Backend::Fused});
+    pipeline.bind(pipeline.spec().random_weights());
+    const Request request(pipeline);
+    const int64_t start = gpu->launches;
+    request.run(pipeline);
+    const int64_t kernels = gpu->launches - start;
+    std::vector<int64_t> asked_after;
+    request.run_with_late_output(pipeline, nullptr, [&] { asked_after.push_back(gpu->launches - start - kernels); });
+    CHECK(asked_after == std::vector{kernels - 1});
+    CHECK(gpu->launches - start == 2 * kernels);
+
+    const auto error_with = [&](const LateOutputs& outputs, const RunOptions& options) {
+      return error_of([&] { pipeline.run_with_late_outputs(std::array{request.x.data()}, outputs, nullptr, options); });
+    };
+    const RunOptions lent{{}, request.workspace.data(), request.workspace.info().bytes()};
+    const auto output = [&] { return std::vector{request.y.data()}; };
+    check_contains(error_with({}, lent), "needs a function");
+    check_contains(error_with({nullptr, output}, lent), "the early workspace is a null pointer");
+    check_contains(error_with({lent.workspace, output}, lent), "overlaps");
+    check_contains(error_with({lent.workspace, output}, {}), "must be given a workspace");
+  }
+
   TEST_CASE_FIXTURE(StandIn, "a watch waits only after the GPU has met a change, and keeps out of captures") {
     Pipeline pipeline(Spec::from_string(kLongSpec));
     const ResidentWeights weights(pipeline.spec());

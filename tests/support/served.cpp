@@ -67,6 +67,15 @@ void Request::run(const Pipeline& pipeline, Stream stream, bool lends_workspace)
                {dims, lends_workspace ? workspace.data() : nullptr, workspace.info().bytes()});
 }
 
+void Request::run_with_late_output(const Pipeline& pipeline, Stream stream,
+                                   const std::function<void()>& between) const {
+  const size_t early = pipeline.early_workspace_bytes(dims);
+  REQUIRE(early > 0);
+  pipeline.run_with_late_outputs(std::array{x.data()},
+                                 {workspace.data(), [&] { return between(), std::vector{y.data()}; }}, stream,
+                                 {dims, past(workspace, early), workspace.info().bytes() - early});
+}
+
 bool Request::is_right() const { return spec.verify(tensors, {{"output", y.download()}}).passed(); }
 
 Pipeline served(Backend backend) {

@@ -18,13 +18,14 @@ ops:
   - conv: {name: head, out_channels: 4, kernel_size: 5, groups: 2}
 )";
 
-/// It has enough kernels to be replayed as a graph.
+/// It has enough kernels to be replayed as a graph, and an output that is too small to hold a temporary.
 constexpr const char* kLongSpec = R"(
 dtype: float16
 dims: {batch: 2, length: 64}
 inputs: {x: [batch, 8, length]}
 ops: [conv: &layer {out_channels: 8, kernel_size: 3, padding: 1, padding_mode: circular}, conv: *layer,
-      conv: *layer, conv: *layer, conv: *layer, conv: *layer, conv: *layer, conv: *layer, conv: *layer, tanh]
+      conv: *layer, conv: *layer, conv: *layer, conv: *layer, conv: *layer, conv: *layer, conv: *layer, tanh,
+      amax: 1]
 )";
 
 /// Like most callers' streams, it does not wait for the default one.
@@ -53,6 +54,8 @@ struct Request {
   explicit Request(const Pipeline& pipeline, const Dims& dims = {}, uint64_t seed = 0);
 
   void run(const Pipeline& pipeline, Stream stream = nullptr, bool lends_workspace = false) const;
+  /// With the two ends of the workspace swapped. `between` is called when the early one is free.
+  void run_with_late_output(const Pipeline& pipeline, Stream stream, const std::function<void()>& between) const;
   /// For a pipeline that is bound to the weights of seed 0.
   [[nodiscard]] bool is_right() const;
 

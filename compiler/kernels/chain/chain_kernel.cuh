@@ -48,11 +48,12 @@ class ChainWorker {
 template <class K>
 UPFUSE_INLINE void run_chain_kernel(const K& k) {
   using M = ChainMemory<K>;
-  k.keep_constants();
   M::init_barriers();
   const int warp = warp_index();
   if (warp < M::kWorkerWarps) {
     take_registers<K::worker_registers>();
+    k.keep_constants();
+    ChainMultiplier<K>::meet();
     if (wait_for_previous_kernel()) ChainWorker<K>(k, warp).run_tiles();
     return;
   }

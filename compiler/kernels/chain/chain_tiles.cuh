@@ -131,15 +131,17 @@ struct ChainMemory {
       barrier_init(weights_landed(), kLinks);
       for (int worker = 0; worker < K::workers; ++worker) barrier_init(turn(worker), 4);
       patches().init(K::loader_warps, kWorkerWarps);
-      stages().init(1, kWorkerWarps);
     }
-    if (thread_index() < K::fill_count * (K::batches + 1)) barrier_init(filled(0, thread_index()), kWorkerWarps);
+    if (thread_index() == 32) stages().init(1, kWorkerWarps);
+    if (thread_index() == 64) {
+      for (int i = 0; i < K::fill_count * (K::batches + 1); ++i) barrier_init(filled(0, i), kWorkerWarps);
+    }
     publish_shared();
     sync_block();
   }
 };
 
-/// By the whole block. The L1 cache would lose these to the inputs that stream through it.
+/// By all workers. The L1 cache would lose these to the inputs that stream through it.
 UPFUSE_INLINE void keep_per_channel(int at, const float* values, int count) {
   const int channel = smaller(thread_index(), count - 1);
   store_shared<4>(shared_memory() + at + 4 * channel, {as_bits(load(values + channel))}, thread_index() < count);

@@ -115,10 +115,7 @@ struct Feeders {
         });
       }
     });
-    // The block must outlive the other block's arrivals at its barriers.
-    if constexpr (K::cluster_blocks > 1) {
-      for (int slot = 0; slot < K::weight_slots; ++slot, ring.advance()) ring.wait_freed();
-    }
+    if constexpr (K::cluster_blocks > 1) ring.wait_until_all_freed();
   }
 
   /// By the `K::loader_warps` warps of one team.
@@ -199,11 +196,7 @@ struct Feeders {
   static UPFUSE_INLINE void send_stage(const WeightRing& ring, const char* source, int bytes) {
     ring.wait_freed();
     if constexpr (K::cluster_blocks > 1) {
-      const int share = bytes / K::cluster_blocks, first = block_index() % K::cluster_blocks * share;
-      if (lane_index() == 0) {
-        barrier_expect(ring.filled(), bytes);
-        bulk_load_to_cluster(ring.data() + first, source + first, share, ring.filled(), K::cluster_blocks);
-      }
+      if (lane_index() == 0) bulk_load_with_cluster<K::cluster_blocks>(ring.data(), source, bytes, ring.filled());
       sync_warp();
     } else if constexpr (K::bulk_weights) {
       // The workers' ldmatrix reads must be ordered before the copy engine's writes.

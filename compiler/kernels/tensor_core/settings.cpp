@@ -148,6 +148,7 @@ KernelCode write_code(const KernelProblem& problem, const TensorCoreSchedule& s,
   KernelWriter::Entry entry{{"tensor_core_kernel.cuh"},
                             str("run_tensor_core_kernel<", s.uses_wgmma ? "Warpgroup" : "Warp", "Multiplier>(k);"),
                             s.blocks_per_sm};
+  entry.waits_itself = true;
   if (s.uses_wgmma) entry.headers.emplace_back("wgmma_shapes.cuh");
   return writer.finish(entry, s.text(), work, solve, s.feeding.worker_registers > 0 ? s.launch_registers() : 0);
 }

@@ -193,14 +193,15 @@ UPFUSE_INLINE void run_tensor_core_kernel(const K& k) {
   const int warp = warp_index();
   if (warp < kWorkerWarps) {
     if constexpr (K::worker_registers > 0) take_registers<K::worker_registers>();
-    Team(k, warp).run();
+    if (wait_for_previous_kernel()) Team(k, warp).run();
   } else {
     if constexpr (K::worker_registers > 0) give_up_registers<K::feeder_registers>();
     const int feeder = warp - kWorkerWarps - K::workers * K::copiers;
     if (feeder < 0) {
-      if constexpr (K::copiers > 0) run_copier(k, warp - kWorkerWarps);
+      if constexpr (K::copiers > 0) wait_for_previous_kernel(), run_copier(k, warp - kWorkerWarps);
     } else if (feeder < K::teams * K::loader_warps) {
-      F::load_patches(k, feeder / K::loader_warps, feeder % K::loader_warps * 32 + lane_index());
+      if (wait_for_previous_kernel())
+        F::load_patches(k, feeder / K::loader_warps, feeder % K::loader_warps * 32 + lane_index());
     } else if (feeder == K::teams * K::loader_warps) {
       if constexpr (F::kStreams) F::stream_weights(k);
     }

@@ -29,10 +29,11 @@ Work count_work(const TileProblem& p, const StagedTensors& staged, const TmaSche
                           2 * place * real(std::ssize(staged.operands) + std::ssize(staged.results))) /
                          kSharedBytesPerCycle;
   // The copy engine takes as long for a short row as for one of 64 bytes.
-  work[Level2Bytes] =
-      patch_pixels * real(std::max<int64_t>(s.chunk_bytes, 64)) + weights + place * real(std::ssize(staged.operands));
+  work[Level2Bytes] = patch_pixels * real(std::max<int64_t>(s.chunk_bytes, 64)) + weights / real(s.cluster_blocks) +
+                      place * real(std::ssize(staged.operands));
   work[Batches] = patches / real(s.patch_slots - 1);
-  work[WeightTrips] = s.keeps_weights ? 0 : stages / (real(s.weight_slots) - 1.75);
+  // Some of the ring is always being read, and in a cluster one more stage waits for the other block.
+  work[WeightTrips] = s.keeps_weights ? 0 : stages / (real(s.weight_slots) - 1 - 0.75 * real(s.cluster_blocks));
   work[Bytes] = p.bytes;
 
   // What is not staged goes element by element, in runs of at most a warp's 8 pixels or 8 channels.

@@ -33,6 +33,8 @@ struct TmaSchedule {
   int64_t channel_tiles = 1;
   /// A block keeps to one phase and one tile of channels, whose weights stay in shared memory.
   bool keeps_weights = false;
+  /// They share the loads of their streamed weights.
+  int64_t cluster_blocks = 1;
   int64_t patch_slots = 0, weight_slots = 0;
   /// The epilogue works on `slice` cells at a time. Each worker has `slice_slots` buffers for them.
   int64_t slice = 0, slice_slots = 0, slice_bytes = 0;
@@ -41,9 +43,12 @@ struct TmaSchedule {
   [[nodiscard]] int64_t stage_bytes() const { return kJobChannels * chunk_bytes; }
   [[nodiscard]] int64_t parts() const { return channel_tiles * std::ssize(table->phases); }
   [[nodiscard]] Size tiles_per_sample() const { return tiles_of_sample[0] * tiles_of_sample[1] * tiles_of_sample[2]; }
-  [[nodiscard]] Size jobs(const TileProblem& problem) const { return problem.batch * tiles_per_sample() * parts(); }
+  [[nodiscard]] Size jobs(const TileProblem& problem) const {
+    return ceil_div(problem.batch * tiles_per_sample(), cluster_blocks) * cluster_blocks * parts();
+  }
   [[nodiscard]] int64_t most_blocks(const Target& target) const {
-    return keeps_weights ? target.multiprocessors / parts() * parts() : target.multiprocessors;
+    const int64_t together = keeps_weights ? parts() : cluster_blocks;
+    return target.multiprocessors / together * together;
   }
   /// Patches come first, then slices, weights and barriers.
   [[nodiscard]] int64_t shared_bytes() const {

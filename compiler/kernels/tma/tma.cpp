@@ -81,7 +81,12 @@ class Search {
       s_.weight_slots = s_.keeps_weights ? stages : kibibytes * 1024 / s_.stage_bytes();
       s_.patch_slots = 0;
       s_.patch_slots = std::min(kMostPatches, (target_.shared_bytes - s_.shared_bytes()) / (s_.patch_bytes() + 16));
-      if (s_.patch_slots >= 2) offer();
+      if (s_.patch_slots < 2) continue;
+      for (const int64_t blocks : {1, 2}) {
+        s_.cluster_blocks = blocks;
+        if (blocks == 1 || (!s_.keeps_weights && blocks <= target_.multiprocessors)) offer();
+      }
+      s_.cluster_blocks = 1;
     }
   }
 
@@ -154,7 +159,7 @@ StagedTensors::StagedTensors(const KernelProblem& problem, const TileProblem& ti
 std::string TmaSchedule::words() const {
   return str("tma tile=", tile[1], "x", tile[2], " chunk=", chunk_bytes / 16, " patches=", patch_slots,
              " weights=", keeps_weights ? "resident" : "bulk", " stages=", weight_slots, " slice=", slice,
-             " buffers=", slice_slots, " shares=", shares);
+             " buffers=", slice_slots, " shares=", shares, " cluster=", cluster_blocks);
 }
 
 const Family kTmaFamily{"tensor copies", offer, Family::Generated};

@@ -172,7 +172,7 @@ struct SliceWalk {
   TmaJob<K> job{k, job_index};
   int slice = 0;
 
-  UPFUSE_INLINE bool has_more() const { return job_index < TmaJob<K>::count(k); }
+  UPFUSE_INLINE bool has_more() const { return job_index < TmaJob<K>::count(k) && job.exists(k); }
   UPFUSE_INLINE bool has_pixels() const { return k.output_size().holds(job.pixel(job.cell(slice * K::slice))); }
   UPFUSE_INLINE void advance() {
     ring.advance();
@@ -198,6 +198,9 @@ template <class K>
 UPFUSE_INLINE void run_porter(const K& k, int worker) {
   using Walk = SliceWalk<K>;
   Walk done{k, u32(block_index() + worker * block_count()), TmaMemory<K>::slices(worker)}, ahead = done;
+#pragma unroll
+  for (int i = 0; i < K::staged_operands + K::staged_results; ++i) prefetch_map(k.staged(i)[done.job.phase]);
+  wait_for_previous_kernel();
   const auto prepare_next = [&]() UPFUSE_INLINED {
     if (!ahead.has_more()) return;
     const u32 barrier = ahead.ring.filled();

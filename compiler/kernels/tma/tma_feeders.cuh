@@ -39,13 +39,14 @@ struct TmaMemory {
             shared_memory() + kSlicesAt + worker * K::slice_slots * kSliceBytes};
   }
 
-  /// By the whole block. Each pair has one barrier for a feeding thread and one for a worker's four warps.
+  /// By the whole block. One thread fills a slot, and a worker's four warps free it.
   static UPFUSE_INLINE void init_barriers() {
-    constexpr int kPairs = 1 + K::patch_slots + K::weight_slots + 2 * K::slice_slots;
     const int thread = thread_index();
-    if (thread < 2 * kPairs) barrier_init(barriers(0) + 8 * thread, thread == 0 || thread % 2 == 1 ? 4 : 1);
+    if (thread == 0) barrier_init(turn(0), 4), barrier_init(turn(1), 4), patches().init(1, 4);
+    if (thread == 32) stages().init(1, 4 * K::cluster_blocks);
+    if (thread == 64) slices(0).init(1, 4), slices(1).init(1, 4);
     publish_shared();
-    sync_block();
+    K::cluster_blocks > 1 ? sync_cluster() : sync_block();
   }
 };
 
@@ -61,6 +62,7 @@ UPFUSE_INLINE void feed_patches(const K& k) {
 #pragma unroll 1
     for (int patch = K::phase_at(job.phase).first_patch; patch < K::phase_at(job.phase).end_patch; ++patch) {
       const Int3 corner = job.first_cell * step + K::patch_at(patch).offset;
+      wait_for_previous_kernel();
 #pragma unroll 1
       for (int chunk = 0; chunk < M::kChunks; ++chunk, ring.advance()) {
         const int c = job.group * K::group_inputs + chunk * (K::chunk_bytes / M::kElementBytes);
@@ -90,10 +92,15 @@ UPFUSE_INLINE void feed_weights(const K& k) {
 #pragma unroll 1
     for (int left = (phase.end_tap - phase.first_tap) * M::kChunks; left > 0; --left, source += M::kStageBytes) {
       ring.wait_freed();
-      bulk_load(ring.data(), source, M::kStageBytes, ring.filled());
+      if constexpr (K::cluster_blocks > 1) {
+        bulk_load_with_cluster<K::cluster_blocks>(ring.data(), source, M::kStageBytes, ring.filled());
+      } else {
+        bulk_load(ring.data(), source, M::kStageBytes, ring.filled());
+      }
       ring.advance();
     }
   }
+  if constexpr (K::cluster_blocks > 1) ring.wait_until_all_freed();
 }
 
 }  // namespace upfuse

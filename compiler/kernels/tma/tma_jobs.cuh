@@ -1,7 +1,8 @@
 #pragma once
 
 // Which tile comes next. A job is 64 output channels of one phase of a tile of cells, and a block takes every
-// `block_count()`th job. The jobs of a tile are neighbours, so they find its inputs in the L2 cache.
+// `block_count()`th job. The jobs of a tile are neighbours, so they find its inputs in the L2 cache. The blocks of a
+// cluster need the same weights at the same time, so they take the same jobs of neighbouring tiles.
 
 #include "spot.cuh"
 
@@ -29,15 +30,20 @@ struct TmaJob {
     const Int3 size = k.output_size();
     return {ceil_div(size.d, pixels.d), ceil_div(size.h, pixels.h), ceil_div(size.w, pixels.w)};
   }
-  static UPFUSE_INLINE u32 count(const K& k) { return u32(k.batch()) * tiles_of_sample(k).volume() * kParts; }
+  static UPFUSE_INLINE u32 count(const K& k) {
+    return ceil_div(u32(k.batch()) * tiles_of_sample(k).volume(), K::cluster_blocks) * K::cluster_blocks * kParts;
+  }
 
   u32 tile;
   int phase, channel_tile, group, first_channel, n;
   Int3 first_cell;
 
-  UPFUSE_INLINE TmaJob(const K& k, u32 index) : tile(index / kParts) {
+  UPFUSE_INLINE TmaJob(const K& k, u32 index) {
+    const u32 of_cluster = index / K::cluster_blocks, clusters = block_count() / K::cluster_blocks;
+    tile = of_cluster / kParts * K::cluster_blocks + index % K::cluster_blocks;
     // Where phases have different numbers of taps, no block may keep meeting the same one.
-    const u32 part = (index + (K::rotates_phases ? tile / larger(block_count() / kParts, 1) : 0)) % kParts;
+    const u32 part =
+        (of_cluster + (K::rotates_phases ? of_cluster / kParts / larger(clusters / kParts, 1) : 0)) % kParts;
     phase = part % kPhases;
     channel_tile = part / kPhases;
     group = channel_tile / kTilesOfGroup;
@@ -48,6 +54,9 @@ struct TmaJob {
     n = plane / tiles.d;
     first_cell = Int3{int(plane % tiles.d), int(row % tiles.h), int(tile % tiles.w)} * box;
   }
+
+  /// A tile past the last only keeps its cluster company.
+  UPFUSE_INLINE bool exists(const K& k) const { return K::cluster_blocks == 1 || n < k.batch(); }
 
   /// `position` counts the tile's cells row by row. Both may lie beyond the tensor's ends.
   UPFUSE_INLINE Int3 cell(int position) const {

@@ -22,11 +22,12 @@ class TmaWorker {
       const Job job(k_, index);
       float sums[Job::kCells / 2];
       start_with_bias(job, sums);
+      if (!wait_for_previous_kernel()) return;
       barrier_wait(M::turn(worker_), lap);
       // A phase may have no taps. Lane 0 must not pass the turn on before the others have seen it.
       sync_warp();
       multiply(K::phase_at(job.phase), sums);
-      Slice<K>(k_, job, warp_).run(sums, slices_);
+      if (job.exists(k_)) Slice<K>(k_, job, warp_).run(sums, slices_);
       index += block_count();
     }
   }
@@ -70,7 +71,11 @@ class TmaWorker {
     u32 busy_patch = 0, busy_stage = 0;
     const auto release = [&] {
       barrier_arrive(busy_patch, lane_index() == 0 && busy_patch != 0);
-      if constexpr (!K::keeps_weights) barrier_arrive(busy_stage, lane_index() == 0 && busy_stage != 0);
+      if constexpr (K::cluster_blocks > 1) {
+        barrier_arrive_in_block(lane_index(), busy_stage, lane_index() < K::cluster_blocks && busy_stage != 0);
+      } else if constexpr (!K::keeps_weights) {
+        barrier_arrive(busy_stage, lane_index() == 0 && busy_stage != 0);
+      }
     };
 #pragma unroll 1
     for (int index = phase.first_patch; index < phase.end_patch; ++index) {
@@ -110,22 +115,20 @@ class TmaWorker {
   typename M::Slices slices_;
 };
 
+/// Each part gets as far as it can before it waits for the kernel ahead. Weights and biases are no result of that.
 template <class K>
 UPFUSE_INLINE void run_tma_kernel(const K& k) {
   constexpr int kWorkerWarps = 8;
-  if (thread_index() == 0) prefetch_map(k.input());
+  if (thread_index() == (kWorkerWarps + 1) * 32) prefetch_map(k.input());
   TmaMemory<K>::init_barriers();
   const int warp = warp_index();
   if (warp < kWorkerWarps) {
     take_registers<232>();
-    if (wait_for_previous_kernel()) TmaWorker<K>(k, warp).run();
-    return;
+    return TmaWorker<K>(k, warp).run();
   }
   give_up_registers<40>();
   if (lane_index() > 0) return;
-  // The weights are no result of the kernel ahead.
   if (warp == kWorkerWarps) return feed_weights(k);
-  wait_for_previous_kernel();
   if (warp == kWorkerWarps + 1) return feed_patches(k);
   if constexpr (K::slice_slots > 0) run_porter(k, warp - kWorkerWarps - 2);
 }

@@ -59,7 +59,8 @@ class TmaWriter {
         {.blocks = min(jobs, s_.most_blocks(target_)),
          .threads = kThreads,
          .shared_bytes = s_.shared_bytes(),
-         .required_registers = kRegisters},
+         .required_registers = kRegisters,
+         .cluster_blocks = s_.cluster_blocks},
         s_.words());
     if (tile_.stores.empty()) step.shape = problem_.anchor().shape;
     step.multiplies = tile_.multiplies();
@@ -200,6 +201,7 @@ class TmaWriter {
 
     code.heading("Which tile comes next: see tma_jobs.cuh.");
     code.constants("Int3", {{"cell", braced(table_.cell)}, {"step", braced(table_.step)}, {"tile", braced(s_.tile)}});
+    code.constants("int", {{"cluster_blocks", str(s_.cluster_blocks)}});
     const bool is_uneven = table_.most_taps() * std::ssize(table_.phases) != table_.taps();
     code.constants("bool", {{"keeps_weights", bool_literal(s_.keeps_weights)},
                             {"rotates_phases", bool_literal(is_uneven && !s_.keeps_weights)}});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 #include <span>
 
@@ -20,6 +21,14 @@ struct RunOptions {
   std::size_t workspace_bytes = 0;
   /// Asks the driver whether each pointer is to enough memory on the pipeline's GPU.
   bool checks_memory = true;
+};
+
+/// For a stream-ordered allocator: the outputs take the place of intermediates that are done with.
+struct LateOutputs {
+  /// Device memory of `early_workspace_bytes`. The run's own workspace may be that much smaller.
+  void* early_workspace = nullptr;
+  /// Called once, when all work on `early_workspace` is queued. It may free that, and returns the outputs' pointers.
+  std::function<std::vector<void*>()> allocate = {};
 };
 
 /// A weight in device memory, in the shape that the spec gives it.
@@ -49,8 +58,10 @@ class UPFUSE_API Pipeline {
   [[nodiscard]] const Spec& spec() const;
   /// The plan and the sources that it runs. Throws an Error if it was made from a bundle, which has no sources.
   [[nodiscard]] Program program() const;
-  /// Both also compile what `dims` need, if they outgrow 32-bit indices.
+  /// This and `reserve` also compile what `dims` need, if they outgrow 32-bit indices.
   [[nodiscard]] std::size_t workspace_bytes(const Dims& dims = {}) const;
+  /// How much of that is done with before the first output is needed.
+  [[nodiscard]] std::size_t early_workspace_bytes(const Dims& dims = {}) const;
   /// Grows the pipeline's own workspace to fit `dims`. No run, and no graph that captured one, may still need it.
   void reserve(const Dims& dims);
 
@@ -72,6 +83,10 @@ class UPFUSE_API Pipeline {
            const RunOptions& options = {}) const {
     run(std::span(inputs), std::span(outputs), stream, options);
   }
+
+  /// The same with outputs that are allocated during the call. `options` must bring a workspace, if one is needed.
+  void run_with_late_outputs(std::span<const void* const> inputs, const LateOutputs& outputs, Stream stream,
+                             const RunOptions& options) const;
 
   /// Uploads the inputs, runs once and downloads the outputs. The dims are taken from the inputs.
   [[nodiscard]] Tensors run(const Tensors& inputs) const;

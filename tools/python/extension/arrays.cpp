@@ -107,6 +107,12 @@ std::map<std::string, DeviceWeight> to_device_weights(const Spec& spec, const st
   return weights;
 }
 
+std::vector<void*> addresses_of(const std::vector<Array>& arrays) {
+  std::vector<void*> all(arrays.size());
+  for (size_t i = 0; i < arrays.size(); ++i) all[i] = const_cast<void*>(arrays[i].data());
+  return all;
+}
+
 Signature::Signature(const Spec& spec, Dims dims, int device)
     : dims(std::move(dims)), inputs(spec.inputs(this->dims)), outputs(spec.outputs(this->dims)), device(device) {}
 

@@ -14,6 +14,7 @@ using NumpyArrays = std::map<std::string, nanobind::ndarray<nanobind::numpy, flo
 /// Throws an Error unless each array is as its info says. `device` is a GPU's index, or -1 for the host.
 void check_all(const std::string& role, const std::vector<TensorInfo>& infos, const std::vector<Array>& arrays,
                int device, bool takes_host = false);
+std::vector<void*> addresses_of(const std::vector<Array>& arrays);
 
 Tensors to_tensors(const HostArrays& arrays);
 NumpyArrays to_numpy(Tensors tensors);

@@ -33,19 +33,31 @@ Backend backend_named(const std::string& name) {
   throw Error("backend must be 'auto', 'fused' or 'cudnn', not '" + name + "'");
 }
 
+RunOptions options_for(const Signature& signature, const std::optional<Array>& workspace) {
+  if (!workspace) return {signature.dims};
+  return {signature.dims, const_cast<void*>(workspace->data()), workspace->nbytes()};
+}
+
 void run(const Pipeline& pipeline, const Signature& signature, const std::vector<Array>& inputs,
          const std::vector<Array>& outputs, const std::optional<Array>& workspace, uintptr_t stream) {
   signature.check(inputs, outputs);
-  std::vector<const void*> sources(inputs.size());
-  std::vector<void*> targets(outputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) sources[i] = inputs[i].data();
-  for (size_t i = 0; i < outputs.size(); ++i) targets[i] = const_cast<void*>(outputs[i].data());
-  RunOptions options{signature.dims};
-  if (workspace) {
-    options.workspace = const_cast<void*>(workspace->data());
-    options.workspace_bytes = workspace->nbytes();
-  }
-  pipeline.run(sources, targets, std::bit_cast<Stream>(stream), options);
+  pipeline.run(addresses_of(inputs), addresses_of(outputs), std::bit_cast<Stream>(stream),
+               options_for(signature, workspace));
+}
+
+/// An argument would live until the call ends, so the early workspace comes from a function too.
+void run_with_late_outputs(const Pipeline& pipeline, const Signature& signature, const std::vector<Array>& inputs,
+                           const std::function<Array()>& allocate_early,
+                           const std::function<std::vector<Array>()>& allocate_outputs,
+                           const std::optional<Array>& workspace, uintptr_t stream) {
+  check_all("input", signature.inputs, inputs, signature.device);
+  Array early = allocate_early();
+  const LateOutputs outputs{const_cast<void*>(early.data()), [&] {
+                              early = {};
+                              return addresses_of(allocate_outputs());
+                            }};
+  pipeline.run_with_late_outputs(addresses_of(inputs), outputs, std::bit_cast<Stream>(stream),
+                                 options_for(signature, workspace));
 }
 
 void start_watch(WeightWatch* self, Pipeline& pipeline, const std::vector<std::pair<uintptr_t, size_t>>& sources,
@@ -116,6 +128,7 @@ void define_pipeline(nb::module_& module) {
       .def(nb::init<const Bundle&, const Options&>(), slow)
       .def("plan", [](const Pipeline& pipeline) { return pipeline.program().plan(); })
       .def("workspace_bytes", &Pipeline::workspace_bytes, slow)
+      .def("early_workspace_bytes", &Pipeline::early_workspace_bytes, slow)
       .def("bind", [](Pipeline& pipeline,
                       const HostArrays& weights) { without_gil([&] { pipeline.bind(to_tensors(weights)); }); })
       .def(
@@ -126,7 +139,9 @@ void define_pipeline(nb::module_& module) {
           },
           arg("weights").noconvert(), arg("stream"))
       .def("run", &run, arg("signature"), arg("inputs").noconvert(), arg("outputs").noconvert(),
-           arg("workspace").noconvert().none(), arg("stream"));
+           arg("workspace").noconvert().none(), arg("stream"))
+      .def("run_with_late_outputs", &run_with_late_outputs, arg("signature"), arg("inputs").noconvert(),
+           arg("allocate_early"), arg("allocate_outputs"), arg("workspace").noconvert().none(), arg("stream"));
 
   nb::class_<WeightWatch>(module, "WeightWatch")
       .def("__init__", &start_watch, nb::keep_alive<1, 2>())

@@ -34,9 +34,7 @@ NumpyArrays run_reference(const HostWeights& weights, const Spec& spec, const Ho
 
 std::vector<void*> addresses(const char* role, const std::vector<TensorInfo>& infos, const Arrays& arrays, int device) {
   check_all(role, infos, arrays, device, /*takes_host=*/true);
-  std::vector<void*> all;
-  for (const Array& array : arrays) all.push_back(const_cast<void*>(array.data()));
-  return all;
+  return addresses_of(arrays);
 }
 
 /// Each has a stream, its inputs, their length, its outputs, and whether it ends.

@@ -1,5 +1,6 @@
 """A compiled spec that is called like a function."""
 
+import math
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +15,8 @@ Shape = tuple[int, ...]
 
 HOST = -1
 MAX_REMEMBERED_SHAPES = 1024
+# Allocating them late costs the host a few microseconds, which smaller runs would notice.
+FEWEST_LATE_ELEMENTS = 1 << 19
 
 
 class Call(NamedTuple):
@@ -22,6 +25,8 @@ class Call(NamedTuple):
     signature: _core.Signature
     output_geometry: list[tuple[Shape, Shape, str]]
     workspace_bytes: int
+    # Of the workspace, what is given back before the outputs are allocated; 0 for small outputs.
+    early_bytes: int
 
 
 def device_index(device: object) -> int:
@@ -122,6 +127,8 @@ class Pipeline:
         shapes = tuple(tuple(array.shape) for array in inputs)
         call = self._calls.get(shapes) or self._prepare(shapes)
         first, library = inputs[0], library_of(inputs[0])
+        if self._compiled and call.early_bytes and not given and lengths is None:
+            return one_or_all(self._run_with_late_outputs(self._compiled, call, inputs))
         outputs = given or [library.empty(*geometry, first) for geometry in call.output_geometry]
         sources, targets = [library.dlpack(array) for array in inputs], [library.dlpack(array) for array in outputs]
         if lengths is not None:
@@ -129,13 +136,31 @@ class Pipeline:
             batcher.run(call.signature, sources, targets, library.current_stream(first), own_lengths)
         elif self._compiled:
             # The library's allocator reuses this memory only in stream order, so it may be dropped at once.
-            workspace = self._workspace(call.workspace_bytes, first) if call.workspace_bytes else None
+            workspace = self._workspace(call.workspace_bytes, first)
             self._compiled.run(call.signature, sources, targets, workspace, library.current_stream(first))
         else:
             call.signature.check(sources, targets)
             self._run_reference(inputs, outputs)
         library.mark_written(given)
         return one_or_all(outputs)
+
+    def _run_with_late_outputs(self, compiled: _core.Pipeline, call: Call, inputs: Sequence[Array]) -> list[Array]:
+        first, library = inputs[0], library_of(inputs[0])
+        outputs: list[Array] = []
+
+        def allocate_outputs() -> list[object]:
+            outputs.extend(library.empty(*geometry, first) for geometry in call.output_geometry)
+            return [library.dlpack(array) for array in outputs]
+
+        compiled.run_with_late_outputs(
+            call.signature,
+            [library.dlpack(array) for array in inputs],
+            lambda: self._workspace(call.early_bytes, first),
+            allocate_outputs,
+            self._workspace(call.workspace_bytes - call.early_bytes, first),
+            library.current_stream(first),
+        )
+        return outputs
 
     def _batcher_for(self, lengths: Mapping[str, Sequence[int]]) -> tuple[_core.Batcher, list[int]]:
         if not isinstance(lengths, Mapping) or len(lengths) != 1:
@@ -149,7 +174,7 @@ class Pipeline:
     def _workspace(size: int, like: Array) -> object:
         library = library_of(like)
         try:
-            return library.dlpack(library.workspace(size, like))
+            return library.dlpack(library.workspace(size, like)) if size else None
         except (MemoryError, RuntimeError) as error:
             # It keeps its type, by which callers catch it.
             error.__notes__ = ["upfuse.Tiler runs a large input in pieces, within a budget of memory"]
@@ -160,10 +185,13 @@ class Pipeline:
         if len(shapes) != len(names):
             raise Error(f"the pipeline's inputs are {names}, but it was given {len(shapes)}")
         dims = self.spec.dims_of(shapes)
+        outputs = self.spec.outputs(dims)
+        is_large = sum(math.prod(info.shape) for info in outputs) >= FEWEST_LATE_ELEMENTS
         call = Call(
             _core.Signature(self.spec, dims, self._device),
-            [(info.shape, dense_strides(info.shape, info.layout), info.dtype) for info in self.spec.outputs(dims)],
+            [(info.shape, dense_strides(info.shape, info.layout), info.dtype) for info in outputs],
             self._compiled.workspace_bytes(dims) if self._compiled else 0,
+            self._compiled.early_workspace_bytes(dims) if self._compiled and is_large else 0,
         )
         if len(self._calls) >= MAX_REMEMBERED_SHAPES:
             self._calls.clear()
