@@ -110,4 +110,8 @@ double seconds_to_move(double bytes, const Target& target) {
   return work.seconds(target);
 }
 
+double hidden_seconds(const Target& target) {
+  return target.starts_kernels_early() ? seconds_to_move(0, target) * 2 / 3 : 0;
+}
+
 }  // namespace upfuse::compiler

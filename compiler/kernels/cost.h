@@ -84,5 +84,7 @@ inline double real(int64_t value) { return static_cast<double>(value); }
 
 /// For a kernel that only moves these bytes.
 double seconds_to_move(double bytes, const Target& target);
+/// Estimates are for a kernel alone. One that starts early hides this much of its launch behind the kernel ahead.
+double hidden_seconds(const Target& target);
 
 }  // namespace upfuse::compiler

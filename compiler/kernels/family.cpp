@@ -43,7 +43,7 @@ void note_estimate(Step& step, Work work, const Target& target) {
 
 void delegate(KernelCode& code, const Task& task, const Solve& solve) {
   const Solution part = solve(task.problem);
-  ensure(part->packings.empty(), "a convolution cannot be handed on");
+  for (const auto& [operand, packing] : part->packings) code.packings[task.buffers[operand]] = packing;
   code.append(*part, task);
 }
 

@@ -41,6 +41,8 @@ class Offers {
 
   /// A family need not offer what is slower than this.
   [[nodiscard]] double bound() const { return least_ * range_; }
+  /// Whether more than the best is wanted.
+  [[nodiscard]] bool takes_rivals() const { return range_ > 1; }
   /// False if the wanted words name another engine.
   [[nodiscard]] bool takes_engine(std::string_view engine) const;
   void add(Schedule schedule);

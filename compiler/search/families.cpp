@@ -12,8 +12,8 @@ namespace upfuse::compiler {
 
 std::span<const Family* const> families() {
   // The likelier winners come first, since a good schedule lets the others be passed over.
-  static constexpr std::array kFamilies{&kCudnnFamily, &kTmaFamily,  &kTensorCoreFamily, &kFmaFamily,
-                                        &kLoadFamily,  &kRowsFamily, &kMapFamily,        &kChainFamily};
+  static constexpr std::array kFamilies{&kCudnnFamily, &kTmaFamily, &kTensorCoreFamily, &kFmaFamily,     &kLoadFamily,
+                                        &kRowsFamily,  &kMapFamily, &kChainFamily,      &kCutChainFamily};
   return kFamilies;
 }
 

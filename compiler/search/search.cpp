@@ -76,11 +76,11 @@ Forecast forecast(const KernelProblem& problem, const Target& target, const Sear
   // Far more than any chain takes.
   constexpr double kUnwanted = 1e3;
   if (problem.group.kind != Group::Chain)
-    return {options.asks_for_chains() ? kUnwanted : seconds_unchained(problem, target)};
+    return {options.asks_for_chains() ? kUnwanted : seconds_unchained(problem, target) - hidden_seconds(target)};
   Offers offers(options.schedule, 1);
   const std::string obstacle = kChainFamily.offer(problem, target, offers);
   if (std::isinf(offers.bound())) return {0, obstacle.empty() ? "no schedule has the words" : obstacle};
-  return {offers.bound()};
+  return {offers.bound() - hidden_seconds(target)};
 }
 
 std::vector<Schedule> find_schedules(const KernelProblem& problem, const Target& target, const SearchOptions& options,

@@ -6,9 +6,9 @@ namespace upfuse::compiler {
 namespace {
 
 /// A schedule is kept while it takes at most this many times as long as the best.
-constexpr double kTolerance = 1.2;
+constexpr double kTolerance = 1.12;
 /// Each costs a compile.
-constexpr size_t kMostRangesEachWay = 2;
+constexpr size_t kMostRangesEachWay = 3;
 /// Above this all waves are full, and below that only the launch is left.
 constexpr double kSettledSeconds = 150e-6, kLaunchSeconds = 4.5e-6;
 constexpr int64_t kMostElements = int64_t{1} << 28;
@@ -58,7 +58,9 @@ std::vector<SizeRange> walk(const KernelProblem& problem, const Target& target, 
     const KernelProblem resized = with_hints(problem, *hints);
     const int64_t now = extent.at(*hints);
     if ((step > 1 ? now <= before : now >= before) || !forecast(resized, target, {}).obstacle.empty()) break;
-    const std::vector<Schedule> good = find_schedules(resized, target, {}, kTolerance);
+    std::vector<Schedule> good = find_schedules(resized, target, {}, kTolerance);
+    const double slowest = good[0].seconds + (kTolerance - 1) * (good[0].seconds - hidden_seconds(target));
+    std::erase_if(good, [&](const Schedule& schedule) { return schedule.seconds > slowest; });
     if (llvm::is_contained(of_new_range, good[0].words)) ranges.back().dim_hints = *hints, words = good[0].words;
     if (llvm::none_of(good, [&](const Schedule& schedule) { return schedule.words == words; })) {
       if (ranges.size() == kMostRangesEachWay) break;

@@ -38,7 +38,7 @@ TEST_SUITE("size_ranges") {
       used.insert(schedules[0]);
     }
     CHECK(used.size() >= 2);
-    CHECK(used.size() <= 5);
+    CHECK(used.size() <= 7);
     const ir::Spec fixed = ir::read_spec(layer("", "[1, 512, 8192]", 512), "test");
     CHECK(schedules_at(spec, plan, {8192})[0] == plan_for(fixed, "", {}).steps[0].schedule);
     // The shares of a sum that small sizes split take no memory at large ones.

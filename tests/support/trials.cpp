@@ -58,7 +58,10 @@ compiler::Plan plan_for(const ir::Spec& spec, const std::string& route, const co
   if (seed == 0) return make_plan(spec, target, {search});
   std::mt19937_64 random(seed);
   const Solve at_random = [&](const KernelProblem& problem) {
-    const std::vector<Schedule> schedules = find_schedules(problem, target, search, INFINITY);
+    // No words ask for a cut, and it is one among hundreds.
+    const bool cuts = problem.group.kind == Group::Chain && random() % 4 == 0;
+    std::vector<Schedule> schedules = find_schedules(problem, target, cuts ? SearchOptions{} : search, INFINITY);
+    if (cuts) std::erase_if(schedules, [](const Schedule& schedule) { return !schedule.words.starts_with("cut"); });
     const Schedule& schedule = schedules[random() % schedules.size()];
     std::vector<KernelCode> codes;
     if (schedule.variants && random() % 3 == 0) codes = schedule.variants(at_random);

@@ -48,8 +48,8 @@ def convolution(kind: str, rank: int, rng: random.Random) -> tuple[str, int, dic
     return "conv", inputs, arguments
 
 
-def layer(kind: str, rng: random.Random) -> Spec:
-    """Sized so that its floor on a large card is about 10 to 600 microseconds."""
+def layer(kind: str, rng: random.Random, scale: float) -> Spec:
+    """Sized so that its floor on a large card is about `scale` times 10 to 600 microseconds."""
     rank = rng.choice([1, 2, 2, 2, 3])
     op, inputs, arguments = convolution(kind, rank, rng)
     dtype = rng.choice(["float16", "float16", "bfloat16", "float32", "float32"])
@@ -57,7 +57,7 @@ def layer(kind: str, rng: random.Random) -> Spec:
     growth = stride ** (rank if op == "conv_transpose" else -rank)
     multiplies = inputs * outputs * arguments["kernel_size"] ** rank / arguments.get("groups", 1) * min(growth, 1)
     seconds_per_pixel = max((inputs + outputs * growth) * size / 3e12, multiplies * size / 8e14)
-    pixels = 1e-5 * 60 ** rng.random() / seconds_per_pixel
+    pixels = scale * 1e-5 * 60 ** rng.random() / seconds_per_pixel
     batch = rng.choice([1, 1, 2, 4, 8, 32, 128])
     side = (pixels / batch) ** (1 / rank)
     unit = rng.choice([1, 8, 8, 16])
@@ -124,12 +124,13 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=96)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--kinds", nargs="+", choices=[*KINDS, "chain"], default=KINDS)
+    parser.add_argument("--scale", type=float, default=1, help="of a layer's pixels; 0.005 is like a stream's chunk")
     parser.add_argument("--folder", type=Path)
     options = parser.parse_args()
     rng = random.Random(options.seed)
     for index in range(options.count):
         kind = options.kinds[index % len(options.kinds)]
-        text = json.dumps({"name": f"{kind}_{index}"} | (chain(rng) if kind == "chain" else layer(kind, rng)))
+        text = json.dumps({"name": f"{kind}_{index}"} | (chain(rng) if kind == "chain" else layer(kind, rng, options.scale)))
         if options.folder:
             options.folder.mkdir(parents=True, exist_ok=True)
             (options.folder / f"{kind}_{index}.yaml").write_text(text + "\n")

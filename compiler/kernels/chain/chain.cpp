@@ -29,6 +29,14 @@ std::set<int64_t> pitches_for(const Chain& chain) {
   return pitches;
 }
 
+/// With fewer loads in flight, and where two workers leave the loaders many registers, with more for the workers.
+std::vector<ChainSchedule> variants_of(const ChainSchedule& s) {
+  std::vector<ChainSchedule> variants(s.workers == 2 ? 2 : 1, s);
+  variants[0].spared_registers = 8;
+  if (s.workers == 2) variants[1].lent_registers = 16;
+  return variants;
+}
+
 class Search {
  public:
   Search(const KernelProblem& problem, Chain chain, const Target& target, Offers& offers)
@@ -141,11 +149,15 @@ class Search {
     const Work work = count_work(*chain_, s_, layout, target_);
     const double seconds = work.seconds(target_);
     if (seconds > offers_.bound()) return;
-    offers_.add({s_.words(), seconds,
-                 [&problem = problem_, chain = chain_, &target = target_, s = s_, work](const Solve&) {
-                   return write_code(problem, *chain, s, work, target);
-                 },
-                 work});
+    const auto write = [&problem = problem_, chain = chain_, &target = target_, work](const ChainSchedule& s) {
+      return write_code(problem, *chain, s, work, target);
+    };
+    offers_.add({s_.words(), seconds, [write, s = s_](const Solve&) { return write(s); }, work,
+                 [write, s = s_](const Solve&) {
+                   std::vector<KernelCode> codes;
+                   llvm::transform(variants_of(s), std::back_inserter(codes), write);
+                   return codes;
+                 }});
   }
 
   const KernelProblem& problem_;

@@ -113,7 +113,7 @@ double seconds_unchained(const KernelProblem& problem, const Target& target) {
   Work work;
   work[LinkCycles] =
       products * std::max(multiply_cycles(columns, target), operand_cycles(columns)) / target.multiprocessors;
-  work[LinkWaits] = 4;
+  work[LinkWaits] = 12;
   work[Bytes] = tile.bytes;
   work[Launches] = 1;
   return work.seconds(target);

@@ -20,6 +20,8 @@ struct ChainSchedule {
   /// Where weights are streamed, one of them does that.
   int64_t feeder_warps = 4;
   int64_t most_chunk_units = 8;
+  /// For variants that cure a spill: registers that a loader leaves to the workers, and those that it leaves unused.
+  int64_t lent_registers = 0, spared_registers = 0;
   /// Without slots for weights, they all stay in shared memory.
   int64_t patch_slots = 0, weight_slots = 0;
 
@@ -34,7 +36,7 @@ struct ChainSchedule {
 
   /// Of each thread: at the launch, and after the warps have traded them.
   [[nodiscard]] int64_t registers() const { return 65536 / threads() / 8 * 8; }
-  [[nodiscard]] int64_t loader_registers() const { return workers == 2 ? 72 : 56; }
+  [[nodiscard]] int64_t loader_registers() const { return (workers == 2 ? 72 : 56) - lent_registers; }
   [[nodiscard]] int64_t worker_registers() const {
     return (registers() + (registers() - loader_registers()) * feeder_warps / 4 / workers) / 8 * 8;
   }

@@ -28,9 +28,9 @@ Work count_work(const TileProblem& p, const StagedTensors& staged, const TmaSche
   work[SharedAccesses] = (patch_pixels * real(s.chunk_bytes) + weights +
                           2 * place * real(std::ssize(staged.operands) + std::ssize(staged.results))) /
                          kSharedBytesPerCycle;
-  // The copy engine takes as long for a short row as for one of 64 bytes.
-  work[Level2Bytes] = patch_pixels * real(std::max<int64_t>(s.chunk_bytes, 64)) + weights / real(s.cluster_blocks) +
-                      place * real(std::ssize(staged.operands));
+  // The copy engine takes as long for a short row as for one of 64 bytes, and for what another block sends it.
+  work[Level2Bytes] =
+      patch_pixels * real(std::max<int64_t>(s.chunk_bytes, 64)) + weights + place * real(std::ssize(staged.operands));
   work[Batches] = patches / real(s.patch_slots - 1);
   // Some of the ring is always being read, and in a cluster one more stage waits for the other block.
   work[WeightTrips] = s.keeps_weights ? 0 : stages / (real(s.weight_slots) - 1 - 0.75 * real(s.cluster_blocks));
@@ -61,6 +61,7 @@ Work count_work(const TileProblem& p, const StagedTensors& staged, const TmaSche
                                                      : std::max(0.0, slices - jobs * real(s.slice_slots)) /
                                                            real(s.slice_slots - (s.slice_slots > 2 ? 1 : 0));
   work[OwnLoads] = (late_slices + slices * std::max(0.0, unstaged_operands)) / workers;
+  work[ResidentBytes] = s.keeps_weights ? real(s.weight_slots * s.stage_bytes()) : 0;
   work[Ramp] = workers / jobs;
   work[Launches] = 1 + real(std::ssize(p.gathers));
   return work;
