@@ -87,6 +87,36 @@ TEST_SUITE("chains") {
     CHECK(plan.steps[0].writes.size() == 1);
   }
 
+  TEST_CASE("each way to cut a chain gives its results, an early output and a padded intermediate included") {
+    using namespace compiler;
+    const std::string reflect = ", padding_mode: reflect";
+    const std::string ops = conv(16, 3) + "relu: {name: early}, " + conv(16, 5, reflect) +
+                            "add: {name: sum, other: x}, tanh, " + conv(16, 3, reflect) +
+                            "add: sum, mul: {name: last, other: early}";
+    const ir::Spec spec = spec_of("[2, 16, 150]", ops, "outputs: [early, last], ");
+    Tensors tensors = random_tensors(spec, ir::Value::Input, {}, 1);
+    tensors.merge(random_tensors(spec, ir::Value::Weight, {}, 2));
+    const Target target = small_card({});
+    const Solve by_estimate = [&](const KernelProblem& part) {
+      return solve_by_estimate(part, target, {Route::Fused});
+    };
+    for (const auto& [words, steps] :
+         {std::pair{"cut after=1,3 ", 2}, {"cut after=2,3 ", 2}, {"cut after=1,2,3 ", 3}}) {
+      const std::string_view wanted = words;
+      const Plan plan = make_plan(spec, target, {{Route::Fused, "chain"}}, [&](auto problems) {
+        std::vector<Solution> solutions;
+        for (const KernelProblem* problem : problems) {
+          const std::vector<Schedule> all = find_schedules(*problem, target, {}, INFINITY);
+          const auto cut = std::ranges::find_if(all, [&](const Schedule& s) { return s.words.starts_with(wanted); });
+          solutions.push_back(std::make_shared<const KernelCode>((cut != all.end() ? *cut : all[0]).code(by_estimate)));
+        }
+        return solutions;
+      });
+      CHECK(std::ranges::count_if(plan.steps, [](const Step& step) { return step.multiplies > 0; }) == steps);
+      CHECK(compare(spec, run_plan_on_host(spec, plan, tensors), run_reference(spec, tensors)).passed());
+    }
+  }
+
   TEST_CASE("NaN spreads as in the reference, and never to another sample") {
     for (const std::string mode : {"zeros", "reflect"}) {
       const ir::Spec spec = spec_of("[3, 16, 140]", residual_pair(16, ", padding_mode: " + mode));

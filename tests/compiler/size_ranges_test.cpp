@@ -45,6 +45,16 @@ TEST_SUITE("size_ranges") {
     CHECK(runtime::geometry_of(spec, plan, {500000}).workspace_bytes == 0);
   }
 
+  TEST_CASE("a chain that pays at its own size is cut where its few tiles would leave the card idle") {
+    const std::string conv = "conv: {out_channels: 128, kernel_size: 3, padding: 1}, relu, ";
+    const ir::Spec spec = ir::read_spec(str("{dtype: float16, layout: channels_last, dims: {w: 65536}, ",
+                                            "inputs: {x: [1, 128, w]}, ops: [", conv, conv, conv, conv, "]}"),
+                                        "test");
+    const compiler::Plan plan = plan_for(spec, "", {});
+    CHECK(schedules_at(spec, plan, {65536})[0].starts_with("chain"));
+    CHECK(schedules_at(spec, plan, {100}).size() == 4);
+  }
+
   TEST_CASE("the user's words hold for all sizes") {
     CHECK(plan_for(ir::read_spec(layer("w: 8192", "[1, 512, w]", 512), "test"), "tma", {}).steps.size() == 1);
   }

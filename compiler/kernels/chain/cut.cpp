@@ -92,6 +92,7 @@ std::string offer(const KernelProblem& problem, const Target& target, Offers& of
     offers.add({str("cut after=", join(ends, ","), " pixels=", scale), seconds, [parts](const Solve& solve) {
                   KernelCode code = parts->frame;
                   for (const Task& task : parts->tasks) delegate(code, task, solve);
+                  code.steps[0].notes.emplace_back("starts a chain that is cut, since its one kernel would be slower");
                   return code;
                 }});
   };
