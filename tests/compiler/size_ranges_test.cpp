@@ -46,7 +46,7 @@ TEST_SUITE("size_ranges") {
   }
 
   TEST_CASE("a chain that pays at its own size is cut where its few tiles would leave the card idle") {
-    const std::string conv = "conv: {out_channels: 128, kernel_size: 3, padding: 1}, relu, ";
+    const std::string conv = "conv: {out_channels: 128, kernel_size: 7, padding: 3}, relu, ";
     const ir::Spec spec = ir::read_spec(str("{dtype: float16, layout: channels_last, dims: {w: 65536}, ",
                                             "inputs: {x: [1, 128, w]}, ops: [", conv, conv, conv, conv, "]}"),
                                         "test");
