@@ -42,6 +42,7 @@ constexpr std::array<TermInfo, kTerms> kInfos{{
     {"link_waits", Links},
     {"library_multiplies", Library},
     {"library_scatters", Library},
+    {"library_detours", Library},
     {"library_arithmetic", Library},
     {"launches", Serial},
     {"resident_bytes", Serial},

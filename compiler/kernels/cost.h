@@ -44,8 +44,9 @@ enum class Term {
   ExposedInstructions,  ///< cycles of the schedulers that no multiplies hide
   LinkWaits,            ///< times that all workers wait
   // cuDNN.
-  LibraryMultiplies,  ///< cycles of the tensor cores, with cuDNN's padding
+  LibraryMultiplies,  ///< cycles of the tensor cores, in whole tiles
   LibraryScatters,    ///< the same for a strided transposed convolution
+  LibraryDetours,     ///< the same for groups or a large filter, on which its engines are slower
   LibraryArithmetic,  ///< cycles of multiply-adds without tensor cores
   // These add to the rest.
   Launches,       ///< kernels

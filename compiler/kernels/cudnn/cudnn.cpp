@@ -60,9 +60,14 @@ Work count_work(const TileProblem& p, const Convolution& conv, Layout layout, co
   const bool uses_tensor_cores = p.allows_tensor_cores && (p.group_inputs > 1 || p.groups == 1);
   Work work;
   if (uses_tensor_cores) {
-    const double padding = real(round_up(p.group_outputs, 64) * round_up(p.group_inputs, p.groups > 1 ? 32 : 8)) /
-                           real(p.group_outputs * p.group_inputs);
-    work[LibraryMultiplies] = multiplies * padding / (target.tensor_rate * 4 / size);
+    constexpr int64_t kTilePixels = 128, kTileChannels = 64, kMostQuickTaps = 32;
+    const double pixels = p.output_elements() / real(p.channels());
+    const double tiles = std::ceil(pixels / kTilePixels) * real(p.groups * ceil_div(p.group_outputs, kTileChannels));
+    const double taps = p.multiplies() / p.output_elements() / real(p.group_inputs);
+    const double depth = taps * real(round_up(p.group_inputs, p.groups > 1 ? 32 : 8));
+    work[LibraryMultiplies] = std::ceil(tiles / target.multiprocessors) * kTilePixels * kTileChannels * depth /
+                              (target.tensor_rate * 4 / size);
+    if (p.groups > 1 || taps > kMostQuickTaps) work[LibraryDetours] = work[LibraryMultiplies];
     if (conv.transposed && p.axes[2].up > 1) work[LibraryScatters] = work[LibraryMultiplies];
   } else {
     work[LibraryArithmetic] = multiplies / kInstructionsPerCycle * (is_last || !p.allows_tensor_cores ? 1 : 4);
