@@ -1,16 +1,22 @@
 #include "compiler/search/size_ranges.h"
 
 #include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/StringMap.h>
 
 namespace upfuse::compiler {
 namespace {
 
-/// A schedule is kept while it takes at most this many times as long as the best.
-constexpr double kTolerance = 1.12;
-/// Each costs a compile.
-constexpr size_t kMostRangesEachWay = 3;
-/// Above this all waves are full, and below that only the launch is left.
-constexpr double kSettledSeconds = 150e-6, kLaunchSeconds = 4.5e-6;
+/// Fine enough to see where a schedule begins another wave of blocks.
+constexpr int kSizesPerDoubling = 3, kBisections = 4;
+/// A loss is the share by which a schedule is slower than the best at a size. Larger ones are not told apart.
+constexpr double kMostLoss = 0.3;
+/// Each schedule costs a compile, and must take this much off the sum of the squared losses.
+constexpr size_t kMostSchedules = 7;
+constexpr double kLeastGain = 0.04;
+/// Each range costs a step, and must take this much off the loss.
+constexpr double kLeastRelief = 0.04;
+/// Above this all waves are full.
+constexpr double kSettledSeconds = 150e-6;
 constexpr int64_t kMostElements = int64_t{1} << 28;
 
 KernelProblem with_hints(const KernelProblem& problem, const Ints& hints) {
@@ -47,45 +53,117 @@ std::optional<Ints> scaled_hints(const KernelProblem& problem, double factor) {
   return hints;
 }
 
-/// Doubles or halves the size until it no longer matters. Each range's `border` is towards the problem's own size.
-std::vector<SizeRange> walk(const KernelProblem& problem, const Target& target, std::string words, double step) {
-  const Size extent = elements(problem.anchor().shape);
-  std::vector<SizeRange> ranges;
-  int64_t before = extent.hint();
-  // A new range takes the best schedule of the size after, if that serves its first too.
-  std::vector<std::string> of_new_range;
-  for (double factor = step; const std::optional<Ints> hints = scaled_hints(problem, factor); factor *= step) {
-    const KernelProblem resized = with_hints(problem, *hints);
-    const int64_t now = extent.at(*hints);
-    if ((step > 1 ? now <= before : now >= before) || !forecast(resized, target, {}).obstacle.empty()) break;
-    std::vector<Schedule> good = find_schedules(resized, target, {}, kTolerance);
-    const double slowest = good[0].seconds + (kTolerance - 1) * (good[0].seconds - hidden_seconds(target));
-    std::erase_if(good, [&](const Schedule& schedule) { return schedule.seconds > slowest; });
-    if (llvm::is_contained(of_new_range, good[0].words)) ranges.back().dim_hints = *hints, words = good[0].words;
-    if (llvm::none_of(good, [&](const Schedule& schedule) { return schedule.words == words; })) {
-      if (ranges.size() == kMostRangesEachWay) break;
-      ranges.push_back({*hints, static_cast<int64_t>(std::ceil(std::sqrt(real(before) * real(now))))});
-      words = good[0].words;
-      of_new_range.clear();
-      for (const Schedule& schedule : good) of_new_range.push_back(schedule.words);
-    }
-    if (step > 1 ? good[0].seconds > kSettledSeconds : good[0].seconds < kLaunchSeconds) break;
-    before = now;
+/// The estimates at one size.
+struct Sample {
+  double factor;
+  Ints hints;
+  int64_t extent;
+  std::string best;
+  double least_seconds;
+  llvm::StringMap<double> losses = {};
+
+  [[nodiscard]] double loss(const Sample& rival) const {
+    const auto found = losses.find(rival.best);
+    return found == losses.end() ? kMostLoss : std::min(found->second, kMostLoss);
   }
-  return ranges;
+};
+
+std::optional<Sample> sample_at(const KernelProblem& problem, const Target& target, double factor) {
+  const std::optional<Ints> hints = scaled_hints(problem, factor);
+  if (!hints) return {};
+  const KernelProblem resized = with_hints(problem, *hints);
+  if (!forecast(resized, target, {}).obstacle.empty()) return {};
+  const std::vector<Schedule> schedules = find_schedules(resized, target, {}, 1 + kMostLoss);
+  const double least = schedules[0].seconds;
+  Sample sample{factor, *hints, elements(resized.anchor().shape).hint(), schedules[0].words, least};
+  for (const Schedule& schedule : schedules)
+    sample.losses.try_emplace(schedule.words, (schedule.seconds - least) / (least - hidden_seconds(target)));
+  return sample;
+}
+
+/// Leads away from `own` until the size no longer matters.
+std::vector<Sample> walk(const KernelProblem& problem, const Target& target, const Sample& own, int direction) {
+  constexpr size_t kQuartering = size_t{2} * kSizesPerDoubling;
+  std::vector<Sample> samples;
+  int64_t before = own.extent;
+  for (int step = direction;; step += direction) {
+    std::optional<Sample> sample = sample_at(problem, target, std::exp2(real(step) / kSizesPerDoubling));
+    if (!sample || (sample->extent - before) * direction < 0) return samples;
+    if (sample->extent == before) continue;
+    before = sample->extent;
+    const double seconds = samples.emplace_back(std::move(*sample)).least_seconds;
+    const bool is_level = samples.size() > kQuartering && seconds > 0.97 * samples.rbegin()[kQuartering].least_seconds;
+    if (direction > 0 ? seconds > kSettledSeconds : is_level) return samples;
+  }
+}
+
+/// The few samples whose best schedules serve all. `own` comes first.
+std::vector<const Sample*> choose_schedules(std::span<const Sample> samples, const Sample& own) {
+  std::vector<const Sample*> chosen{&own};
+  const auto loss_with = [&](const Sample& candidate) {
+    double sum = 0;
+    for (const Sample& sample : samples) {
+      double loss = sample.loss(candidate);
+      for (const Sample* other : chosen) loss = std::min(loss, sample.loss(*other));
+      sum += loss * loss;
+    }
+    return sum;
+  };
+  while (chosen.size() < kMostSchedules) {
+    const Sample& next = *std::ranges::min_element(samples, {}, loss_with);
+    if (loss_with(own) - loss_with(next) < kLeastGain) break;
+    chosen.push_back(&next);
+  }
+  return chosen;
+}
+
+/// The first extent after `low` at which the schedule of `above` may be faster than that of `below`.
+int64_t border_between(const KernelProblem& problem, const Target& target, const Sample& low, const Sample& high,
+                       const Sample& below, const Sample& above) {
+  double from = low.factor, to = high.factor;
+  int64_t border = low.extent + 1;
+  for (int i = 0; i < kBisections; ++i) {
+    const std::optional<Sample> middle = sample_at(problem, target, std::sqrt(from * to));
+    if (middle && middle->extent < high.extent && middle->loss(below) <= middle->loss(above))
+      from = middle->factor, border = middle->extent + 1;
+    else
+      to = std::sqrt(from * to);
+  }
+  return border;
 }
 
 }  // namespace
 
 std::vector<SizeRange> find_size_ranges(const KernelProblem& problem, const Target& target,
                                         const SearchOptions& options) {
-  if (!problem.convolves() || problem.is_resized || elements(problem.anchor().shape).is_fixed() ||
-      options.route == Route::Cudnn || !options.schedule.empty())
+  const Size extent = elements(problem.anchor().shape);
+  if (!problem.convolves() || problem.is_resized || extent.is_fixed() || options.route == Route::Cudnn ||
+      !options.schedule.empty())
     return {};
-  const std::string words = find_schedules(problem, target, options)[0].words;
-  std::vector<SizeRange> ranges = walk(problem, target, words, 0.5);
-  std::reverse(ranges.begin(), ranges.end());
-  llvm::append_range(ranges, walk(problem, target, words, 2));
+  Sample own{1, problem.dim_hints, extent.hint(), find_schedules(problem, target, options)[0].words, 0};
+  std::vector<Sample> samples = walk(problem, target, own, -1);
+  const size_t smaller = samples.size();
+  llvm::append_range(samples, walk(problem, target, own, 1));
+  if (samples.empty()) return {};
+  const std::vector<const Sample*> chosen = choose_schedules(samples, own);
+
+  std::vector<SizeRange> ranges;
+  const auto add_ranges = [&](std::span<const Sample> away) {
+    const Sample *current = &own, *before = &own;
+    for (const Sample& sample : away) {
+      const Sample* best = *std::ranges::min_element(chosen, {}, [&](const Sample* one) { return sample.loss(*one); });
+      if (sample.loss(*current) - sample.loss(*best) > kLeastRelief) {
+        ranges.push_back({best->hints, sample.factor > 1
+                                           ? border_between(problem, target, *before, sample, *current, *best)
+                                           : border_between(problem, target, sample, *before, *best, *current)});
+        current = best;
+      }
+      before = &sample;
+    }
+  };
+  add_ranges(std::span(samples).first(smaller));
+  std::ranges::reverse(ranges);
+  add_ranges(std::span(samples).subspan(smaller));
   return ranges;
 }
 
@@ -96,8 +174,8 @@ void add_size_ranges(Partition& partition, std::span<const Solution> solutions_o
     const std::vector<SizeRange>& ranges = solutions_of_parts[index]->size_ranges;
     const Size own = elements(usual.task.problem.anchor().shape);
     const Size extent = own.with_dims(usual.task.dims);
-    const auto smaller = static_cast<size_t>(
-        llvm::count_if(ranges, [&](const SizeRange& range) { return own.at(range.dim_hints) < own.hint(); }));
+    const auto smaller =
+        static_cast<size_t>(llvm::count_if(ranges, [&](const SizeRange& range) { return range.border <= own.hint(); }));
     for (size_t i = 0; i <= ranges.size(); ++i) {
       Partition::Part& part = parts.emplace_back(usual);
       if (i != smaller) part.task.problem = with_hints(usual.task.problem, ranges[i < smaller ? i : i - 1].dim_hints);

@@ -7,7 +7,8 @@
 
 namespace upfuse::compiler {
 
-/// Where the schedule for the problem's own hints is clearly too slow, from the smallest sizes to the largest.
+/// All ranges but that of the problem's own hints, from the smallest sizes to the largest. Several may have one
+/// schedule.
 std::vector<SizeRange> find_size_ranges(const KernelProblem& problem, const Target& target,
                                         const SearchOptions& options);
 

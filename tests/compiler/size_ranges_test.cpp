@@ -45,6 +45,17 @@ TEST_SUITE("size_ranges") {
     CHECK(runtime::geometry_of(spec, plan, {500000}).workspace_bytes == 0);
   }
 
+  TEST_CASE("a schedule is given up where it would begin another wave of blocks") {
+    const ir::Spec spec = ir::read_spec(layer("w: 4096", "[1, 256, w]", 256), "test");
+    const compiler::Plan plan = plan_for(spec, "", {});
+    for (int64_t width = 1000; width < 40000; width += width / 7) {
+      CAPTURE(width);
+      const ir::Spec fixed = ir::read_spec(layer("", str("[1, 256, ", width, "]"), 256), "test");
+      const std::string used = schedules_at(spec, plan, {width})[0];
+      CHECK(plan_for(fixed, used, {}).steps[0].seconds < 1.15 * plan_for(fixed, "", {}).steps[0].seconds);
+    }
+  }
+
   TEST_CASE("a chain that pays at its own size is cut where its few tiles would leave the card idle") {
     const std::string conv = "conv: {out_channels: 128, kernel_size: 7, padding: 3}, relu, ";
     const ir::Spec spec = ir::read_spec(str("{dtype: float16, layout: channels_last, dims: {w: 65536}, ",

@@ -81,9 +81,9 @@ std::string offer(const KernelProblem& problem, const Target& target, Offers& of
   const std::variant<Chain, std::string> found = find_links(problem);
   const auto* chain = std::get_if<Chain>(&found);
   if (chain == nullptr) return "";
-  // The parts get their schedules for one size, so a cut for four times the pixels is another schedule.
+  // The parts get their schedules for one size, so a cut for twice the pixels is another schedule.
   const auto pixels = static_cast<uint64_t>(elements(problem.anchor().shape).hint() / chain->links[0].outputs);
-  const uint64_t scale = uint64_t{1} << (std::bit_width(pixels) / 2 * 2);
+  const uint64_t scale = std::bit_ceil(pixels);
   const auto add = [&](const std::vector<size_t>& ends) {
     const auto parts = std::make_shared<const Parts>(cut_into(problem, groups_of(*chain, ends)));
     double seconds = hidden_seconds(target);
