@@ -126,6 +126,9 @@ struct Feeders {
       Source sources[kSweeps + 1];
 #pragma unroll
       for (int i = 0; i < kSweeps + (kRest > 0); ++i) sources[i] = source_of(k, tile, row_of(thread, i));
+      // The first tile's divisions are done while the kernel ahead still runs.
+      opaque(sources[0].pixel.w);
+      if (!wait_for_previous_kernel()) return;
 #pragma unroll 1
       for (int job = 0; job < (K::keeps_patch ? 1 : T::kJobs); ++job) {
 #pragma unroll 1

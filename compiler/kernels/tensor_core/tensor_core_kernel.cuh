@@ -200,8 +200,7 @@ UPFUSE_INLINE void run_tensor_core_kernel(const K& k) {
     if (feeder < 0) {
       if constexpr (K::copiers > 0) wait_for_previous_kernel(), run_copier(k, warp - kWorkerWarps);
     } else if (feeder < K::teams * K::loader_warps) {
-      if (wait_for_previous_kernel())
-        F::load_patches(k, feeder / K::loader_warps, feeder % K::loader_warps * 32 + lane_index());
+      F::load_patches(k, feeder / K::loader_warps, feeder % K::loader_warps * 32 + lane_index());
     } else if (feeder == K::teams * K::loader_warps) {
       if constexpr (F::kStreams) F::stream_weights(k);
     }
