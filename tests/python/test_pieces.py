@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 
 import numpy
@@ -99,9 +100,12 @@ def test_the_command_runs_in_pieces(tmp_path, device):
         return subprocess.run(words, capture_output=True, text=True, check=False)
 
     assert run("--output", tmp_path / "whole.npy").returncode == 0
+    # On a GPU the packed weights count too, and they depend on the card's schedules.
+    amount, unit = re.search(r"need ([\d.]+) (\w+)", run("--memory", "1 B").stderr).groups()
+    least = float(amount) * {"B": 1, "KiB": 1024}[unit]
     for options, window in [
         (("--piece", "length=16,batch=3"), "batch = 2, length = 21"),
-        (("--memory", "9 kB" if device == "cpu" else "20 kB"), ""),
+        (("--memory", f"{least / 1000 + 2:.1f} kB"), ""),
     ]:
         outcome = run(*options, "--verify", "--output", tmp_path / "pieces.npy")
         assert "verified" in outcome.stdout
