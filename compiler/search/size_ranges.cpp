@@ -17,7 +17,7 @@ constexpr double kLeastGain = 0.04;
 constexpr double kLeastRelief = 0.04;
 /// Above this all waves are full.
 constexpr double kSettledSeconds = 150e-6;
-constexpr int64_t kMostElements = int64_t{1} << 28;
+constexpr int64_t kMostElements = int64_t{1} << 30;
 
 KernelProblem with_hints(const KernelProblem& problem, const Ints& hints) {
   Shape dims;
@@ -46,9 +46,11 @@ std::optional<Ints> scaled_hints(const KernelProblem& problem, double factor) {
   Ints hints = problem.dim_hints;
   for (const Size& dim : dims)
     hints[dim.dim_index()] = std::llround(real(dim.hint()) * std::pow(factor, 1.0 / std::max(axes, 1)));
-  if (dims.empty() || llvm::is_contained(hints, 0) || elements(shape).at(hints) > kMostElements) return {};
+  if (dims.empty() || llvm::is_contained(hints, 0)) return {};
   for (ir::NodeId id = 0; id < problem.graph.size(); ++id) {
-    if (llvm::any_of(problem.graph[id].shape, [&](const Size& size) { return size.at(hints) < 1; })) return {};
+    const Shape& sizes = problem.graph[id].shape;
+    if (llvm::any_of(sizes, [&](const Size& size) { return size.at(hints) < 1; })) return {};
+    if (factor > 1 && elements(sizes).at(hints) > kMostElements) return {};
   }
   return hints;
 }
@@ -83,18 +85,22 @@ std::optional<Sample> sample_at(const KernelProblem& problem, const Target& targ
 
 /// Leads away from `own` until the size no longer matters.
 std::vector<Sample> walk(const KernelProblem& problem, const Target& target, const Sample& own, int direction) {
-  constexpr size_t kQuartering = size_t{2} * kSizesPerDoubling;
+  constexpr int kQuartering = 2 * kSizesPerDoubling;
   std::vector<Sample> samples;
   int64_t before = own.extent;
-  for (int step = direction;; step += direction) {
+  // A crop can keep the extent from following the dims.
+  for (int step = direction, repeats = 0; repeats < kQuartering; step += direction) {
     std::optional<Sample> sample = sample_at(problem, target, std::exp2(real(step) / kSizesPerDoubling));
-    if (!sample || (sample->extent - before) * direction < 0) return samples;
-    if (sample->extent == before) continue;
+    if (!sample || (sample->extent - before) * direction < 0) break;
+    repeats = sample->extent == before ? repeats + 1 : 0;
+    if (repeats > 0) continue;
     before = sample->extent;
     const double seconds = samples.emplace_back(std::move(*sample)).least_seconds;
-    const bool is_level = samples.size() > kQuartering && seconds > 0.97 * samples.rbegin()[kQuartering].least_seconds;
-    if (direction > 0 ? seconds > kSettledSeconds : is_level) return samples;
+    const bool is_level =
+        std::ssize(samples) > kQuartering && seconds > 0.97 * samples.rbegin()[kQuartering].least_seconds;
+    if (direction > 0 ? seconds > kSettledSeconds : is_level) break;
   }
+  return samples;
 }
 
 /// The few samples whose best schedules serve all. `own` comes first.

@@ -66,6 +66,17 @@ TEST_SUITE("size_ranges") {
     CHECK(schedules_at(spec, plan, {100}).size() == 4);
   }
 
+  TEST_CASE("a result that a crop keeps from growing has a schedule at each size") {
+    for (const char* before : {"", "softmax: 2, "}) {
+      const ir::Spec spec =
+          ir::read_spec(str("{dims: {w: 4096}, inputs: {x: [1, 64, w]}, ops: [slice: {dim: 2, end: 100}, ", before,
+                            "conv: {out_channels: 64, kernel_size: 3, padding: 1}]}"),
+                        "test");
+      const compiler::Plan plan = plan_for(spec, "", {});
+      for (const int64_t width : {1, 100, 1000000}) CHECK(schedules_at(spec, plan, {width}).size() == 1);
+    }
+  }
+
   TEST_CASE("the user's words hold for all sizes") {
     CHECK(plan_for(ir::read_spec(layer("w: 8192", "[1, 512, w]", 512), "test"), "tma", {}).steps.size() == 1);
   }
