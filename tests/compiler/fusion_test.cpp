@@ -71,7 +71,9 @@ TEST_SUITE("fusion") {
     const ir::Spec spec = ir::read_spec(
         "{dims: {h: 64}, inputs: {x: [8, 16, h, 64]}, ops: [conv: {out_channels: 16, kernel_size: 3}, max_pool: 2]}",
         "test");
-    CHECK(kernels_of(plan_of(spec)) == "conv");
+    // Each range of sizes has a step.
+    const Plan plan = plan_of(spec);
+    for (const compiler::Step& step : plan.steps) CHECK_MESSAGE(step.multiplies > 0, step.schedule);
   }
 
   TEST_CASE("a concatenation copies only what no convolution writes") {

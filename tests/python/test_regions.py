@@ -192,11 +192,11 @@ def test_a_part_without_convolutions_is_no_cause_for_a_warning():
 
 
 def test_a_region_for_which_cudnn_is_quickest_stays_with_pytorch_unless_an_option_asks(regions):
-    model, x = nn.Conv2d(64, 64, 21, bias=False), torch.randn(1, 64, 24, 24)
+    model, x = nn.Conv1d(64, 64, 64, stride=64, bias=False), torch.randn(1, 64, 256)
     warn_once.cache_clear()
     with pytest.warns(UserWarning, match="cuDNN is estimated to be quickest"):
         compiled(model)(x)
     assert regions() == []
     torch.compiler.reset()
     torch.compile(model, backend="upfuse", options={"rest": "eager", "cpu_reference": True, "backend": "fused"})(x)
-    assert regions() == [["conv2d"]]
+    assert regions() == [["conv1d"]]

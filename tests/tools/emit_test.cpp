@@ -45,10 +45,12 @@ TEST_SUITE("stages") {
     const std::string plan = emit(folder, {"--stage", "plan", "--backend", "fused"});
     const size_t steps = matches("\n +([0-9]+)  [^\n]*(%|at other sizes)", plan).size();
     CHECK(plan.starts_with("step  layers"));
-    REQUIRE(steps > 1);
+    CHECK(matches("\n  step ([0-9]+) reads", plan).size() == steps);
+    const size_t kernels = matches("\n\n([a-z0-9_]+): (conv|softmax|pad)", plan).size();
+    REQUIRE(kernels > 2);
     for (const char* pattern :
          {"([1-9][0-9]*) registers a thread, [0-9]+ bytes spilled", "(threads), [^\n]* of shared memory", "  (moves) "})
-      CHECK_MESSAGE(matches(pattern, plan).size() == steps, pattern, plan);
+      CHECK_MESSAGE(matches(pattern, plan).size() == kernels, pattern, plan);
     for (const char* part : {"conv_transpose2_16to8_mish  [2, 8, 48]", "cells=", "12288 multiplies", "stops before",
                              "stops here: the result is an output"})
       check_contains(plan, part);
