@@ -130,7 +130,8 @@ def main() -> None:
     rng = random.Random(options.seed)
     for index in range(options.count):
         kind = options.kinds[index % len(options.kinds)]
-        text = json.dumps({"name": f"{kind}_{index}"} | (chain(rng) if kind == "chain" else layer(kind, rng, options.scale)))
+        spec = chain(rng) if kind == "chain" else layer(kind, rng, options.scale)
+        text = json.dumps({"name": f"{kind}_{index}"} | spec)
         if options.folder:
             options.folder.mkdir(parents=True, exist_ok=True)
             (options.folder / f"{kind}_{index}.yaml").write_text(text + "\n")
