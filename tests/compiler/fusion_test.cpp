@@ -71,9 +71,12 @@ TEST_SUITE("fusion") {
     const ir::Spec spec = ir::read_spec(
         "{dims: {h: 64}, inputs: {x: [8, 16, h, 64]}, ops: [conv: {out_channels: 16, kernel_size: 3}, max_pool: 2]}",
         "test");
-    // Each range of sizes has a step.
-    const Plan plan = plan_of(spec);
-    for (const compiler::Step& step : plan.steps) CHECK_MESSAGE(step.multiplies > 0, step.schedule);
+    const Plan all_sizes = plan_of(spec);
+    for (int64_t height = 4; height < 100000; height *= 2) {
+      Plan plan = all_sizes;
+      std::erase_if(plan.steps, [&](const compiler::Step& step) { return step.runs_if.at(Ints{height}) < 0; });
+      CHECK_MESSAGE(kernels_of(plan) == "conv", height);
+    }
   }
 
   TEST_CASE("a concatenation copies only what no convolution writes") {

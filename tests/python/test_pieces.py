@@ -100,12 +100,13 @@ def test_the_command_runs_in_pieces(tmp_path, device):
         return subprocess.run(words, capture_output=True, text=True, check=False)
 
     assert run("--output", tmp_path / "whole.npy").returncode == 0
-    # On a GPU the packed weights count too, and they depend on the card's schedules.
-    amount, unit = re.search(r"need ([\d.]+) (\w+)", run("--memory", "1 B").stderr).groups()
-    least = float(amount) * {"B": 1, "KiB": 1024}[unit]
+    budget = "9 kB"
+    if device != "cpu":  # The packed weights count too, and they depend on the card's schedules.
+        least_kib = float(re.search(r"need ([\d.]+) KiB", run("--memory", "1 B").stderr)[1])
+        budget = f"{least_kib * 1.024 + 2:.1f} kB"
     for options, window in [
         (("--piece", "length=16,batch=3"), "batch = 2, length = 21"),
-        (("--memory", f"{least / 1000 + 2:.1f} kB"), ""),
+        (("--memory", budget), ""),
     ]:
         outcome = run(*options, "--verify", "--output", tmp_path / "pieces.npy")
         assert "verified" in outcome.stdout
