@@ -17,6 +17,8 @@ constexpr double kLeastGain = 0.04;
 constexpr double kLeastRelief = 0.04;
 /// Above this all waves are full.
 constexpr double kSettledSeconds = 150e-6;
+/// Where a quarter of the size still takes this share of the time, only the launch is left.
+constexpr double kLevelShare = 0.97;
 constexpr int64_t kMostElements = int64_t{1} << 30;
 
 KernelProblem with_hints(const KernelProblem& problem, const Ints& hints) {
@@ -97,7 +99,7 @@ std::vector<Sample> walk(const KernelProblem& problem, const Target& target, con
     before = sample->extent;
     const double seconds = samples.emplace_back(std::move(*sample)).least_seconds;
     const bool is_level =
-        std::ssize(samples) > kQuartering && seconds > 0.97 * samples.rbegin()[kQuartering].least_seconds;
+        std::ssize(samples) > kQuartering && seconds > kLevelShare * samples.rbegin()[kQuartering].least_seconds;
     if (direction > 0 ? seconds > kSettledSeconds : is_level) break;
   }
   return samples;
