@@ -24,7 +24,7 @@ class ChainLoader {
 #pragma unroll
         for (int i = 0; i < kLoad.batch; ++i)
           units[i] = load_unit(smaller(first_row + i * kSweep, kRows - 1), chunk * kLoad.chunk_units + unit);
-        if (start == 0) ring.wait_freed();
+        if (start == 0) wait_for_slot(ring);
 #pragma unroll
         for (int i = 0; i < kLoad.batch; ++i) {
           const int row = first_row + i * kSweep;
@@ -56,6 +56,13 @@ class ChainLoader {
   static constexpr Load kLoad = K::loads[Index];
   static constexpr int kThreads = K::loader_warps * 32, kUnitChannels = 16 / sizeof(Operand);
   static constexpr int kRows = kLoad.planes * kLoad.plane_rows;
+
+  /// With several inputs, other threads may have written the same bytes a lap ago. The workers' release already follows
+  /// those writes, but racecheck does not see that order.
+  static UPFUSE_INLINE void wait_for_slot(const typename ChainMemory<K>::Patches& ring) {
+    ring.wait_freed();
+    if constexpr (ChainMemory<K>::kLoads > 1) barrier_wait(ring.filled(), ring.lap ^ 1);
+  }
 
   UPFUSE_INLINE Int3 pixel(u32 row) const {
     constexpr Int3 offset = kLoad.offset;
