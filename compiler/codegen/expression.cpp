@@ -45,6 +45,10 @@ std::string sum_of(const Terms& terms) {
 
 /// In a tile kernel the channel goes to Spot::in_channel, which spares a pointer for each channel.
 std::string address(const std::string& pointer, Terms terms) {
+  if (terms.size() > 1 && terms.back().first == "at.c_first") {
+    terms.pop_back();
+    return str("at.in_vector(", address(pointer, terms), ")");
+  }
   const auto channel = std::find_if(terms.begin(), terms.end(), [](const auto& term) { return term.first == "at.c"; });
   if (channel == terms.end()) return terms.empty() ? pointer : str(pointer, " + ", sum_of(terms));
   const Size stride = channel->second;

@@ -19,7 +19,7 @@ UPFUSE_INLINE u32 opaque(u32 value) {
 
 /// Keeps the optimiser from reordering the sum that makes `base`, so that constant steps from it cost no registers.
 template <class T>
-UPFUSE_INLINE const T* anchored(const T* base) {
+UPFUSE_INLINE T* anchored(T* base) {
   asm("" : "+l"(base));
   return base;
 }
@@ -278,11 +278,12 @@ UPFUSE_INLINE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.t
 UPFUSE_INLINE void sync_cluster() {
   asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
-/// At the barrier that the cluster's block `rank` has in that place.
+/// At the barrier that the cluster's block `rank` has in that place. An address that was only mapped on the condition
+/// would keep its register through the whole kernel.
 UPFUSE_INLINE void barrier_arrive_in_block(u32 rank, u32 barrier, bool condition) {
   asm volatile(
-      "{ .reg .pred p; .reg .b32 far; setp.ne.b32 p, %2, 0; @p mapa.shared::cluster.u32 far, %1, %0;"
-      "@p mbarrier.arrive.shared::cluster.b64 _, [far]; }" ::"r"(rank),
+      "{ .reg .pred p; .reg .b32 far; setp.ne.b32 p, %2, 0; mapa.shared::cluster.u32 far, %1, %0;"
+      "@p mbarrier.arrive.shared::cluster.b64 _, [far]; }" ::"r"(condition ? rank : 0),
       "r"(barrier), "r"(int(condition))
       : "memory");
 }

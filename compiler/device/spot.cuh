@@ -20,7 +20,12 @@ struct Spot {
   /// The element in channel c, given the one in channel 0.
   template <class T>
   UPFUSE_INLINE const T* in_channel(const T* first, i64 stride) const {
-    return anchored(first + (c - c_step) * stride) + c_step * stride;
+    return anchored(anchored(first) + (c - c_step) * stride) + c_step * stride;
+  }
+  /// The same for channel `c_first`, where channels lie side by side.
+  template <class T>
+  UPFUSE_INLINE const T* in_vector(const T* first) const {
+    return in_channel(first, 1) - c_lane;
   }
 };
 

@@ -74,15 +74,21 @@ UPFUSE_INLINE void store_direct(const Job<K>& job, T* output, const Value& value
   constexpr int kCount = kAlongChannels ? K::channel_run : L::vector;
   const Int3 size = job.template size<L>();
   const i64 plane = i64(size.d) * size.h * size.w;
+  const auto offset = [&](Int3 p, int channel) {
+    const i64 pixel = (i64(p.d) * size.h + p.h) * size.w + p.w;
+    return kAlongChannels ? pixel * kChannels + channel : channel * plane + pixel;
+  };
+  T* firsts[K::rows];
+#pragma unroll
+  for (int row = 0; row < K::rows; ++row) {
+    firsts[row] = anchored(output + job.cells[row].n * plane * kChannels +
+                           offset(job.template pixel<L>(row, 0), P::first + job.channel(0, job.lane())));
+  }
   const auto store_vector = [&](int row, int phase, int column) {
     if ((kAlongChannels ? column : phase) % kCount != 0) return;
     if (job.channel_distance(column) >= Tiling<K>::kChannelSpan) return;
-    const Int3 p = job.template pixel<L>(row, phase);
-    const i64 pixel = (i64(p.d) * size.h + p.h) * size.w + p.w;
-    const int n = job.cells[row].n, first = P::first + job.channel(0, job.lane());
-    const int further = job.channel_distance(column);
-    T* const address = kAlongChannels ? output + ((n * plane + pixel) * kChannels + first) + further
-                                      : output + ((i64(n) * kChannels + first) * plane + pixel) + further * plane;
+    constexpr Int3 kPhases = K::pass / L::pool;
+    T* const address = firsts[row] + offset(kPhases.point(phase), job.channel_distance(column));
     store<kCount, K::streams_output>(
         address, job.has_channel(column) & job.template has_pixel<L>(row, phase), [&](int i) {
           return value(

@@ -36,7 +36,7 @@ inline int block_count() { return host_blocks(); }
 
 inline u32 opaque(u32 value) { return value; }
 template <class T>
-const T* anchored(const T* base) {
+T* anchored(T* base) {
   return base;
 }
 inline float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }

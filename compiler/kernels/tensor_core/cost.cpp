@@ -24,7 +24,7 @@ void count_multiplies(TileCost& cost, const TensorCoreSchedule& s, const Target&
 void count_patches(TileCost& cost, const TileProblem& p, const TensorCoreSchedule& s, const Target& target) {
   const Feeding& feeding = s.feeding;
   const double patches = feeding.keeps_patch ? real(s.slices) : cost.jobs;
-  const double bytes = patches * real(s.tiles->patch_rows * feeding.chunks * feeding.chunk_units * 16);
+  const double bytes = patches * real(s.tiles->patch_rows * feeding.chunks * feeding.loaded_units * 16);
   const bool along_channels = p.input_vector() > 1;
   const double size = real(static_cast<int64_t>(size_of(p.dtype)));
   const double pixels = real(s.tiles->pixel_vector);
@@ -32,9 +32,9 @@ void count_patches(TileCost& cost, const TileProblem& p, const TensorCoreSchedul
   const double values = 16 / size * pixels;
   const double loads = values / pixels / real(p.input_vector());
   const double units = bytes / 16 / pixels;
-  const double run = along_channels ? real(feeding.chunk_units * 16) : 0;
+  const double run = along_channels ? real(feeding.loaded_units * 16) : 0;
   const double spread = p.input_channels_last ? real(p.groups * p.group_inputs) : 1;
-  const double lines = along_channels ? 32 / real(feeding.chunk_units) * std::ceil(run / 128)
+  const double lines = along_channels ? 32 / real(feeding.loaded_units) * std::ceil(run / 128)
                                       : std::min(32.0, 1 + 32 * size * pixels * spread * real(s.cells.step[2]) / 128);
   cost[SharedAccesses] += bytes / kSharedBytesPerCycle;
   cost[CacheLines] += units / 32 * loads * lines;
@@ -47,7 +47,7 @@ void count_patches(TileCost& cost, const TileProblem& p, const TensorCoreSchedul
   if ((s.shared_bytes + 1024) * s.blocks_per_sm > target.shared_bytes + 1024 - (32 << 10)) cost[StarvedBytes] += bytes;
 
   const double loaders = real(feeding.loader_warps * 32);
-  const double rows = real(s.tiles->patch_rows) / pixels * (along_channels ? real(feeding.chunk_units) : 1);
+  const double rows = real(s.tiles->patch_rows) / pixels * (along_channels ? real(feeding.loaded_units) : 1);
   const double instructions = units * (2 * loads + 4 + values * (0.5 + p.prologue_cost)) +
                               real(s.slices) * std::ceil(rows / loaders) * loaders * 30;
   cost[Instructions] += instructions / kInstructionsPerCycle;

@@ -121,6 +121,7 @@ struct Feeders {
   /// By the `K::loader_warps` warps of one team.
   static UPFUSE_INLINE void load_patches(const K& k, int team, u32 own_thread) {
     PatchRing ring = patch_ring(team);
+    if constexpr (kUnits < K::chunk_units) clear_second_units(ring, own_thread);
     T::for_each_tile(k, team, [&](Index tile) UPFUSE_INLINED {
       const u32 thread = opaque(own_thread);
       Source sources[kSweeps + 1];
@@ -141,9 +142,11 @@ struct Feeders {
 
  private:
   static constexpr int kLoaders = K::loader_warps * 32;
+  /// Those of a chunk that are loaded. A few channels fill only the first of its two.
+  static constexpr int kUnits = K::group_inputs <= kUnitChannels ? 1 : K::chunk_units;
   /// Neighbouring threads take neighbouring channels if the input is channels-last, and else neighbouring pixels.
-  static constexpr int kUnitLanes = K::loads_along_channels ? K::chunk_units : 1;
-  static constexpr int kUnitsPerRow = K::chunk_units / kUnitLanes;
+  static constexpr int kUnitLanes = K::loads_along_channels ? kUnits : 1;
+  static constexpr int kUnitsPerRow = kUnits / kUnitLanes;
   /// A thread loads `K::pixel_vector` neighbouring pixels at once, and they count as one row here.
   static constexpr int kRows = K::patch_rows / K::pixel_vector;
   /// The threads sweep over the patch's rows. For the rest they form teams, which share out the units.
@@ -160,16 +163,25 @@ struct Feeders {
     bool inside;
   };
 
+  static UPFUSE_INLINE void clear_second_units(PatchRing ring, u32 thread) {
+#pragma unroll 1
+    for (int slot = 0; slot < K::patch_slots; ++slot, ring.advance()) {
+#pragma unroll 1
+      for (int row = thread; row < K::patch_rows; row += kLoaders)
+        store_shared(ring.data() + kUnitBytes + row * 16, Words<16>{});
+    }
+  }
+
   static UPFUSE_INLINE int row_of(u32 thread, int sweep) {
     const int own = sweep < kSweeps ? thread / kUnitLanes : thread / kUnitLanes % larger(kRest, 1);
     return (sweep * kSweepRows + own) * K::pixel_vector;
   }
 
-  /// At least `K::chunk_units` where the thread has nothing to load.
+  /// At least `kUnits` where the thread has nothing to load.
   static UPFUSE_INLINE int unit_of(u32 thread, int item) {
     if (item < kSweeps * kUnitsPerRow) return thread % kUnitLanes + item % kUnitsPerRow;
     const int team = thread / kUnitLanes / larger(kRest, 1);
-    return team < kTeams ? thread % kUnitLanes + team + item % kUnitsPerRow * kTeams : K::chunk_units;
+    return team < kTeams ? thread % kUnitLanes + team + item % kUnitsPerRow * kTeams : kUnits;
   }
 
   static UPFUSE_INLINE Source source_of(const K& k, Index tile, int row) {
@@ -224,7 +236,7 @@ struct Feeders {
       const int c = group * K::group_inputs + (exists ? first : 0);
       const Int3 p = source.pixel;
       const float value = k.input(
-          {source.n, c + lane, p.d, p.h, p.w + pixel, kPadded ? 0 : step * kUnitChannels + i, c, lane, p.w, pixel});
+          {source.n, c + lane, p.d, p.h, p.w + pixel, kPadded ? lane : step * kUnitChannels + i, c, lane, p.w, pixel});
       values[i] = exists ? value : 0.0f;
     }
     Words<16> words = pack_operands<Operand>(values);
@@ -244,7 +256,7 @@ struct Feeders {
 #pragma unroll
       for (int i = first; i < smaller(first + K::load_batch, kAll); ++i) {
         const int item = i % kItems, sweep = item / kUnitsPerRow;
-        const int own = sweep < kSweeps ? thread % kUnitLanes : smaller(unit_of(thread, item), K::chunk_units - 1);
+        const int own = sweep < kSweeps ? thread % kUnitLanes : smaller(unit_of(thread, item), kUnits - 1);
         const int step = i / kItems * K::chunk_units + (sweep < kSweeps ? item % kUnitsPerRow : 0);
         const int base = (kChunks == K::load_chunks ? 0 : first_chunk * K::chunk_units) + own;
 #pragma unroll
@@ -258,7 +270,7 @@ struct Feeders {
         const u32 address = ring.data() + unit * kUnitBytes + row_of(thread, item / kUnitsPerRow) * 16;
 #pragma unroll
         for (int pixel = 0; pixel < K::pixel_vector; ++pixel)
-          store_shared(address + pixel * 16, units[i - first][pixel], unit < K::chunk_units);
+          store_shared(address + pixel * 16, units[i - first][pixel], unit < kUnits);
         if (item < kItems - 1) continue;
         if constexpr (K::uses_wgmma && !kWorkersPublish) publish_shared();
         barrier_arrive(ring.filled(), true);

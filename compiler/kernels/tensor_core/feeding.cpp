@@ -22,13 +22,13 @@ bool plan_loads(const TileProblem& problem, TensorCoreSchedule& schedule) {
   Feeding& feeding = schedule.feeding;
   const int64_t rows = schedule.tiles->patch_rows / schedule.tiles->pixel_vector;
   const bool along_channels = problem.input_vector() > 1;
-  const int64_t unit_lanes = along_channels ? feeding.chunk_units : 1;
+  const int64_t unit_lanes = along_channels ? feeding.loaded_units : 1;
   const int64_t others = (feeding.weights == Feeding::Resident ? 0 : 1) + schedule.workers * schedule.staging.copiers;
   feeding.loader_warps = (schedule.feeder_warps - others) / schedule.teams();
   if (feeding.loader_warps <= 0 || 32 % unit_lanes != 0) return false;
   // As Feeders deals out the rows.
   const int64_t sweep_rows = feeding.loader_warps * 32 / unit_lanes;
-  const int64_t units = feeding.chunk_units / unit_lanes;
+  const int64_t units = feeding.loaded_units / unit_lanes;
   const int64_t rest = rows % sweep_rows;
   const int64_t items = rows / sweep_rows * units + (rest > 0 ? ceil_div(units, sweep_rows / rest) : 0);
   const int64_t own_rows = ceil_div(rows, sweep_rows);
@@ -166,9 +166,11 @@ std::vector<TensorCoreSchedule> variants_of(const TensorCoreSchedule& schedule) 
 
 void choose_chunks(const TileProblem& problem, TensorCoreSchedule& schedule, NextChoice next) {
   Feeding& feeding = schedule.feeding;
-  const int64_t units = round_up(ceil_div(problem.group_inputs * static_cast<int64_t>(size_of(problem.dtype)), 16), 2);
+  const int64_t filled = ceil_div(problem.group_inputs * static_cast<int64_t>(size_of(problem.dtype)), 16);
+  const int64_t units = round_up(filled, 2);
   for (feeding.chunk_units = 2; feeding.chunk_units <= std::min<int64_t>(units, 8); feeding.chunk_units += 2) {
     feeding.chunks = ceil_div(units, feeding.chunk_units);
+    feeding.loaded_units = filled == 1 ? 1 : feeding.chunk_units;
     if (feeding.chunks * feeding.chunk_units * 8 <= units * 9) next();
   }
 }

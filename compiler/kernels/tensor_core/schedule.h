@@ -12,8 +12,8 @@ struct Feeding {
   enum Weights { Resident, Bulk, Async };
   Weights weights = Resident;
   int64_t loader_warps = 0;
-  /// 16-byte units of input channels in a chunk.
-  int64_t chunk_units = 0, chunks = 0;
+  /// 16-byte units of input channels in a chunk. A few channels fill only one, and the other stays zero.
+  int64_t chunk_units = 0, loaded_units = 0, chunks = 0;
   /// The patch is loaded once for all jobs of a tile.
   bool keeps_patch = false;
   int64_t patch_pitch = 0, patch_slots = 0;

@@ -90,6 +90,7 @@ class TensorCoreWorker {
     Sums::for_each([&](int row, int phase, int column) {
       sum_of(sums, row, phase, column) = K::adds_bias_last ? 0.0f : biases[column];
     });
+    Multiplier::settle(sums);
     if constexpr (kTakesTurns) barrier_wait(turn(worker_.index), (count + 1) / 2 % 2 ^ 1);
     F::with_routine(index, [&](auto routine) UPFUSE_INLINED { multiply<decltype(routine)::value>(sums, frees_patch); });
     if (K::teams * K::cluster_blocks > 1 && tile >= k_.tiles()) return;
@@ -107,7 +108,6 @@ class TensorCoreWorker {
     constexpr Routine routine = K::routines[RoutineIndex];
     constexpr int kFirst = routine.first_stage, kEnd = routine.end_stage;
     Releases pending;
-    Multiplier::settle(sums);
 #pragma unroll 1
     for (int chunk = 0; chunk < F::kChunks; ++chunk, patch_.advance()) {
       patch_.wait_filled();
