@@ -84,6 +84,7 @@ UPFUSE_INLINE void store_direct(const Job<K>& job, T* output, const Value& value
     firsts[row] = anchored(output + job.cells[row].n * plane * kChannels +
                            offset(job.template pixel<L>(row, 0), P::first + job.channel(0, job.lane())));
   }
+  float zero = -0.0f;
   const auto store_vector = [&](int row, int phase, int column) {
     if ((kAlongChannels ? column : phase) % kCount != 0) return;
     if (job.channel_distance(column) >= Tiling<K>::kChannelSpan) return;
@@ -91,8 +92,9 @@ UPFUSE_INLINE void store_direct(const Job<K>& job, T* output, const Value& value
     T* const address = firsts[row] + offset(kPhases.point(phase), job.channel_distance(column));
     store<kCount, K::streams_output>(
         address, job.has_channel(column) & job.template has_pixel<L>(row, phase), [&](int i) {
-          return value(
-              job.template spot<L>(row, kAlongChannels ? phase : phase + i, kAlongChannels ? column + i : column));
+          Spot at = job.template spot<L>(row, kAlongChannels ? phase : phase + i, kAlongChannels ? column + i : column);
+          at.zero = zero;
+          return value(at);
         });
   };
   // In memory order, so that the pieces of a cache line follow each other.
@@ -104,7 +106,13 @@ UPFUSE_INLINE void store_direct(const Job<K>& job, T* output, const Value& value
       for (int column = 0; column < F::kColumns; ++column) store_vector(pixel / F::kPhases, pixel % F::kPhases, column);
     }
   } else {
-    F::for_each(store_vector);
+    constexpr int kPixels = K::rows * F::kPhases, kPacedColumns = ceil_div(16, kPixels);
+#pragma unroll
+    for (int column = 0; column < F::kColumns; ++column) {
+      if (K::paces_stores && column > 0 && column % kPacedColumns == 0) sync_warp(), zero = job.late_zero();
+#pragma unroll
+      for (int pixel = 0; pixel < kPixels; ++pixel) store_vector(pixel % K::rows, pixel / K::rows, column);
+    }
   }
 }
 

@@ -94,7 +94,7 @@ struct StagingBuffers {
 
 /// `S` gives the staging's layout: `channels` at a time, in rows of `row_length` elements that hold up to `runs` runs.
 /// Channels that lie `period` apart are aligned alike, and with `aligned` all runs start and end on 16 bytes.
-/// With `paced`, the values for a buffer are computed only once it is free.
+/// With `K::paces_stores`, the values for a buffer are computed only once it is free.
 template <class K, class L, class P, class S, class T>
 class StagedStore {
  public:
@@ -199,7 +199,7 @@ class StagedStore {
     for (int first = 0; first < kChannels; first += S::channels, buffers.advance()) {
       if constexpr (K::copiers > 0) buffers.wait_freed();
       const u32 rows = buffers.data() + job_.lane() * kRowBytes;
-      const float zero = S::paced && first > 0 ? job_.late_zero() : -0.0f;
+      const float zero = K::paces_stores && first > 0 ? job_.late_zero() : -0.0f;
 #pragma unroll
       for (int i = 0; i < kColumns * K::rows * R::kLines; ++i) {
         const int column = first / K::lanes + i / (K::rows * R::kLines), row = i / R::kLines % K::rows,

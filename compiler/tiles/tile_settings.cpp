@@ -35,11 +35,15 @@ void write_geometry(Code& code, const TileProblem& problem, const Tiling& t) {
 void write_stores(Code& code, const TileProblem& problem, const Tiling& t) {
   // A small output should stay in the L2 cache for its reader.
   constexpr double kLargeOutput = 1 << 25;
-  // From this cost on, the arithmetic for a staged store is worth spreading out between its copies.
+  // From this cost on, the arithmetic is worth spreading out between the stores. Copiers always gain by an early start.
   constexpr double kLeastPacedCost = 6;
   const bool streams = problem.convolves && problem.stores_planes() && problem.output_elements() > kLargeOutput;
+  // Beside the results of a reduction along rows, a direct store has no register left for it.
+  const bool has_room = t.staging.channels > 0 || problem.row_reductions.empty();
+  const bool paces =
+      t.is_persistent() && has_room && (problem.epilogue_cost >= kLeastPacedCost || t.staging.copiers > 0);
   code.heading("Stores: see staged_store.cuh.");
-  code.constants("bool", {{"streams_output", bool_literal(streams)}});
+  code.constants("bool", {{"streams_output", bool_literal(streams)}, {"paces_stores", bool_literal(paces)}});
   code.constants("int", {{"staging_at", str(t.staging_at)},
                          {"staging_buffers", str(t.staging.buffers)},
                          {"staging_bytes", str(t.staging.buffer_bytes)},
@@ -53,8 +57,7 @@ void write_stores(Code& code, const TileProblem& problem, const Tiling& t) {
                          {"period", str(t.staging.period)},
                          {"strips", str(t.staging.strips)},
                          {"edge_strips", str(t.staging.edge_strips)}});
-  code.constants("bool", {{"aligned", bool_literal(t.staging.aligned)},
-                          {"paced", bool_literal(t.is_persistent() && problem.epilogue_cost >= kLeastPacedCost)}});
+  code.constants("bool", {{"aligned", bool_literal(t.staging.aligned)}});
   code.close(";");
 }
 
