@@ -70,7 +70,7 @@ UPFUSE_INLINE void store_reduced(const Job<K>& job, T* output, const Value& valu
 template <class L, class P, bool ChannelsLast, class K, class T, class Value>
 UPFUSE_INLINE void store_direct(const Job<K>& job, T* output, const Value& value) {
   constexpr int kChannels = P::channels;
-  constexpr bool kAlongChannels = ChannelsLast && kChannels > 1;
+  constexpr bool kAlongChannels = ChannelsLast && kChannels > 1, kIsPaced = K::paces_stores && !kAlongChannels;
   constexpr int kCount = kAlongChannels ? K::channel_run : L::vector;
   const Int3 size = job.template size<L>();
   const i64 plane = i64(size.d) * size.h * size.w;
@@ -84,12 +84,19 @@ UPFUSE_INLINE void store_direct(const Job<K>& job, T* output, const Value& value
     firsts[row] = anchored(output + job.cells[row].n * plane * kChannels +
                            offset(job.template pixel<L>(row, 0), P::first + job.channel(0, job.lane())));
   }
+  const auto address_of = [&](int row, int phase, int column) {
+    constexpr Int3 kPhases = K::pass / L::pool;
+    if constexpr (!kIsPaced) return firsts[row] + offset(kPhases.point(phase), job.channel_distance(column));
+    // Working out each address anew keeps the stores apart. Back to back, they crowd out the loaders' loads.
+    const i64 pixel = offset(job.template pixel<L>(row, phase), 0);
+    const int n = job.cells[row].n, first = P::first + job.channel(0, job.lane());
+    return output + ((i64(n) * kChannels + first) * plane + pixel) + job.channel_distance(column) * plane;
+  };
   float zero = -0.0f;
   const auto store_vector = [&](int row, int phase, int column) {
     if ((kAlongChannels ? column : phase) % kCount != 0) return;
     if (job.channel_distance(column) >= Tiling<K>::kChannelSpan) return;
-    constexpr Int3 kPhases = K::pass / L::pool;
-    T* const address = firsts[row] + offset(kPhases.point(phase), job.channel_distance(column));
+    T* const address = address_of(row, phase, column);
     store<kCount, K::streams_output>(
         address, job.has_channel(column) & job.template has_pixel<L>(row, phase), [&](int i) {
           Spot at = job.template spot<L>(row, kAlongChannels ? phase : phase + i, kAlongChannels ? column + i : column);
@@ -109,7 +116,7 @@ UPFUSE_INLINE void store_direct(const Job<K>& job, T* output, const Value& value
     constexpr int kPixels = K::rows * F::kPhases, kPacedColumns = ceil_div(16, kPixels);
 #pragma unroll
     for (int column = 0; column < F::kColumns; ++column) {
-      if (K::paces_stores && column > 0 && column % kPacedColumns == 0) sync_warp(), zero = job.late_zero();
+      if (kIsPaced && column > 0 && column % kPacedColumns == 0) sync_warp(), zero = job.late_zero();
 #pragma unroll
       for (int pixel = 0; pixel < kPixels; ++pixel) store_vector(pixel % K::rows, pixel / K::rows, column);
     }
