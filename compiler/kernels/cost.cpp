@@ -35,6 +35,7 @@ constexpr std::array<TermInfo, kTerms> kInfos{{
     {"spilled_instructions", Worker},
     {"batches", Feeder},
     {"loader_instructions", Feeder},
+    {"patch_trips", Feeder},
     {"weight_trips", Weights},
     {"copier_instructions", Copier},
     {"link_cycles", Links},

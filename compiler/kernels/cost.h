@@ -37,6 +37,7 @@ enum class Term {
   SpilledInstructions,  ///< instructions times the registers that it lacks
   Batches,              ///< batches of loads, one after another
   LoaderInstructions,   ///< instructions of a loader warp
+  PatchTrips,           ///< times that the copy engine refills the ring of patches
   WeightTrips,          ///< times that the ring of weights is refilled
   CopierInstructions,   ///< instructions of a copier warp
   // The links of a chain follow one another.

@@ -28,6 +28,9 @@ NAMES = [json.loads(line)["name"] for line in LAYERS.read_text().splitlines()]
 STEPS = 800
 # Untimed schedules of each engine that a round can draw from.
 RIVALS = 800
+CORE_IMPORTANCE = 12
+# By how much a core pipeline is taken to lose with a schedule that nobody has timed.
+UNTIMED_LOSS = 0.2
 
 
 def line_of(key: str) -> int:
@@ -37,8 +40,12 @@ def line_of(key: str) -> int:
 def importance_of(line: int) -> float:
     """Real layers count more than random ones, and those that must never get slower count most."""
     if NAMES[line].startswith("specs/"):
-        return 12 if NAMES[line].startswith("specs/core/") else 2
+        return CORE_IMPORTANCE if NAMES[line].startswith("specs/core/") else 2
     return 0 if line % 5 == 4 else 1
+
+
+def importances(table: Table) -> torch.Tensor:
+    return torch.tensor([importance_of(line_of(key)) for key in table.keys])
 
 
 def read_rates() -> dict[tuple[int, float], list[float]]:
@@ -65,16 +72,17 @@ def nearest_rates(card: Card) -> torch.Tensor:
 
 def fit(samples: Table, start: torch.Tensor, pace: float = 0.05) -> torch.Tensor:
     """Weighs the error of each time, the order within a kernel, and the loss by choosing as the estimates say."""
-    importance = torch.tensor([importance_of(line_of(key)) for key in samples.keys])
+    importance = importances(samples)
     first = start.log()
     logs = first.clone().requires_grad_()
-    behind = (samples.times / samples.over_kernels(samples.times, "amin")).log()
-    weights = importance / (1 + 2 * behind)
+    is_timed, times = ~samples.times.isnan(), samples.times.nan_to_num(1e9)
+    behind = (times / samples.over_kernels(times, "amin")).log().where(is_timed, UNTIMED_LOSS)
+    weights = is_timed * importance / (1 + 2 * behind)
     optimiser = torch.optim.Adam([logs], lr=pace)
     steps = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, STEPS)
     for _ in range(STEPS):
         estimates = samples.estimates(logs.exp()).log()
-        errors = estimates - samples.times.log()
+        errors = estimates - times.log()
         relative = errors - samples.over_kernels(errors * weights, "sum") / (
             samples.over_kernels(weights, "sum") + 1e-9
         )
@@ -105,17 +113,20 @@ def report(title: str, samples: Table, rates: torch.Tensor) -> None:
         print(f"  {shares[row]:.0%}: {NAMES[int(line)]} {kind}, {words.split()[0]}")
 
 
-def with_stand_ins(own: Table, others: list[Table]) -> Table:
+def samples_of(table: Table, others: list[Table]) -> Table:
+    """What has been timed, the schedules that the core pipelines might stray to, and other cards' stand-ins."""
+    own = table.only(~table.times.isnan() | (importances(table) == CORE_IMPORTANCE))
     for other in others:
         known = {key.rpartition("\t")[0] for key in own.keys}
         own += other.only(torch.tensor([key.rpartition("\t")[0] not in known for key in other.keys]))
     return own
 
 
-def measure_and_fit(options: argparse.Namespace, card: Card, others: list[Table]) -> tuple[Table, torch.Tensor]:
+def measure_and_fit(
+    options: argparse.Namespace, card: Card, table: Table, others: list[Table]
+) -> tuple[Table, torch.Tensor]:
     """For half of the time the choices' rivals are timed too. Then the rates move ever less, so that they settle."""
     torch.manual_seed(len(card.times))
-    table = Table.of(card, options.program, f"--rivals={RIVALS}", f"--from={options.first_line}")
     start, pace, rates = time.monotonic(), 0.05, nearest_rates(card)
     while True:
         progress = (time.monotonic() - start) / (60 * options.minutes)
@@ -123,7 +134,7 @@ def measure_and_fit(options: argparse.Namespace, card: Card, others: list[Table]
         print(f"timing {len(rows)} schedules", flush=True)
         if rows:
             table = time_rows(table, rows, card, options.program)
-        samples = with_stand_ins(table.only(~table.times.isnan()), others)
+        samples = samples_of(table, others)
         if progress > (1 if rows else 0.5):
             return samples, rates
         pace *= 1 if progress < 0.5 else 0.5
@@ -144,14 +155,16 @@ def main() -> None:
     card = Card.read(options.timings)
     cards = [Card.read(path) for path in sorted(HERE.glob("*.tsv")) if not path.samefile(card.path)]
     others = [Table.of(other, options.program) for other in cards if other.architecture == card.architecture]
+    table = Table.of(card, options.program, f"--rivals={RIVALS}", f"--from={options.first_line}")
     if options.measure:
-        samples, rates = measure_and_fit(options, card, others)
+        samples, rates = measure_and_fit(options, card, table, others)
     else:
-        samples = with_stand_ins(Table.of(card, options.program), others)
+        samples = samples_of(table, others)
         rates = fit(samples, nearest_rates(card))
     write_rates(card, rates)
     print(", ".join(f"{term} {rate:.3g}" for term, rate in zip(samples.terms, rates.tolist(), strict=True)))
-    importance = torch.tensor([importance_of(line_of(key)) for key in samples.keys])
+    samples = samples.only(~samples.times.isnan())
+    importance = importances(samples)
     groups = {"fitted layers": importance == 1, "fitted specs": importance > 1, "set aside": importance == 0}
     for title, rows in groups.items():
         if rows.any():

@@ -54,7 +54,9 @@ void count_patches(TileCost& cost, const TileProblem& p, const TensorCoreSchedul
   cost[LoaderInstructions] += (instructions / loaders + patches * real(feeding.chunks) * 20) *
                               std::max(1.0, feeding.crowding) / real(s.teams());
   cost[Batches] += patches * real(feeding.batches) / real(s.teams());
-  const double ahead = real(feeding.patch_slots) / real(feeding.chunks) - (feeding.keeps_patch ? 0.75 : 0);
+  // Workers that take turns share the ring, so part of it holds what the other still reads.
+  const double held = real(feeding.patch_slots) / real(feeding.chunks);
+  const double ahead = feeding.keeps_patch ? held - 0.75 : s.takes_turns ? held * 0.75 : held;
   cost[s.takes_turns ? SharedLateBatches : LateBatches] += patches * real(feeding.batches) * std::max(0.0, 1 - ahead);
 }
 
@@ -73,6 +75,15 @@ void count_weights(TileCost& cost, const TensorCoreSchedule& s, double steps) {
   cost[WeightTrips] += streamed / in_flight;
 }
 
+/// Where slices share out passes with unequal numbers of taps, the heaviest slice's work over the mean.
+double imbalance(const TensorCoreSchedule& s) {
+  const std::vector<Ints>& taps = s.passes->taps;
+  if (s.jobs() >= std::ssize(taps)) return 1;
+  Ints loads(taps.size() / s.jobs());
+  for (size_t pass = 0; pass < taps.size(); ++pass) loads[pass / s.jobs()] += std::ssize(taps[pass]);
+  return real(std::ranges::max(loads) * std::ssize(loads)) / real(s.passes->weight_slots);
+}
+
 }  // namespace
 
 void count_least_multiplies(TileCost& cost, const TileProblem& p, const TensorCoreSchedule& s, const Target& target) {
@@ -82,7 +93,7 @@ void count_least_multiplies(TileCost& cost, const TileProblem& p, const TensorCo
 
 Work count_work(TileCost cost, const TileProblem& p, const TensorCoreSchedule& s, const Target& target) {
   const Feeding& feeding = s.feeding;
-  const double steps = real(s.channel_tiles * feeding.chunks * feeding.chunk_units / 2);
+  const double steps = real(s.channel_tiles * feeding.chunks * feeding.chunk_units / 2) * imbalance(s);
   count_multiplies(cost, s, target, steps);
   cost[Stages] += std::max(real(s.cells.passes()), real(s.passes->weight_slots) / real(feeding.stage_slots)) *
                   real(s.channel_tiles * feeding.chunks);

@@ -31,7 +31,7 @@ Work count_work(const TileProblem& p, const StagedTensors& staged, const TmaSche
   // The copy engine takes as long for a short row as for one of 64 bytes, and for what another block sends it.
   work[Level2Bytes] =
       patch_pixels * real(std::max<int64_t>(s.chunk_bytes, 64)) + weights + place * real(std::ssize(staged.operands));
-  work[Batches] = patches / real(s.patch_slots - 1);
+  work[PatchTrips] = patches / real(s.patch_slots - 1);
   // Some of the ring is always being read, and in a cluster one more stage waits for the other block.
   work[WeightTrips] = s.keeps_weights ? 0 : stages / (real(s.weight_slots) - 1 - 0.75 * real(s.cluster_blocks));
   work[Bytes] = p.bytes;
