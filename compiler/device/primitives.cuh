@@ -301,7 +301,8 @@ UPFUSE_INLINE void bulk_load_to_cluster(u32 target, const void* source, u32 byte
 /// Lets the next kernel start as soon as there is room for it.
 UPFUSE_INLINE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
 /// Waits until the kernel ahead has ended. The result is true, but only at run time: loads that depend on it cannot
-/// be moved before the wait, as those through the read-only cache otherwise may.
+/// be moved before the wait, as those through the read-only cache otherwise may. It must not stand in a loop with such
+/// loads, since those that are the same in every round are moved ahead of the loop.
 UPFUSE_INLINE bool wait_for_previous_kernel() {
   u32 multiprocessors = 1;
 #if __CUDA_ARCH__ >= 900

@@ -248,7 +248,10 @@ void* host_shared_to_write(unsigned address, unsigned bytes) {
 }
 
 void host_publish() { block->thread().published_at = block->clock; }
-void host_wait_for_previous_kernel() { block->thread().has_waited = true; }
+void host_wait_for_previous_kernel() {
+  if (block->thread().has_waited) fault("the wait for the kernel ahead is in a loop, so loads may be moved before it");
+  block->thread().has_waited = true;
+}
 
 void host_check_global(const void* address, unsigned bytes, bool writes) {
   const auto place = std::bit_cast<uintptr_t>(address);

@@ -4,8 +4,8 @@
     python tools/fit/fit.py build               fits to the timings that are there
 
 layers.jsonl holds random layers from tools/bench/layers.py, the specs of specs/, and random chains. Every fifth random
-one is set aside. The card's rates go to compiler/kernels/rates.inc. Timings of other cards of its architecture stand in
-for kernels that it has not timed. A fit favours the untimed schedules that it is wrong about, so --measure times and
+one is set aside. The card's rates go to compiler/kernels/rates.inc. Timings of other cards of its architecture count
+too, which steadies the rates. A fit favours the untimed schedules that it is wrong about, so --measure times and
 fits in rounds, until every choice has been timed.
 """
 
@@ -114,12 +114,8 @@ def report(title: str, samples: Table, rates: torch.Tensor) -> None:
 
 
 def samples_of(table: Table, others: list[Table]) -> Table:
-    """What has been timed, the schedules that the core pipelines might stray to, and other cards' stand-ins."""
-    own = table.only(~table.times.isnan() | (importances(table) == CORE_IMPORTANCE))
-    for other in others:
-        known = {key.rpartition("\t")[0] for key in own.keys}
-        own += other.only(torch.tensor([key.rpartition("\t")[0] not in known for key in other.keys]))
-    return own
+    """What has been timed, the schedules that the core pipelines might stray to, and other cards' timings."""
+    return sum(others, table.only(~table.times.isnan() | (importances(table) == CORE_IMPORTANCE)))
 
 
 def measure_and_fit(
@@ -134,11 +130,10 @@ def measure_and_fit(
         print(f"timing {len(rows)} schedules", flush=True)
         if rows:
             table = time_rows(table, rows, card, options.program)
-        samples = samples_of(table, others)
         if progress > (1 if rows else 0.5):
-            return samples, rates
+            return table, rates
         pace *= 1 if progress < 0.5 else 0.5
-        rates = fit(samples, rates, pace)
+        rates = fit(samples_of(table, others), rates, pace)
 
 
 def main() -> None:
@@ -157,18 +152,17 @@ def main() -> None:
     others = [Table.of(other, options.program) for other in cards if other.architecture == card.architecture]
     table = Table.of(card, options.program, f"--rivals={RIVALS}", f"--from={options.first_line}")
     if options.measure:
-        samples, rates = measure_and_fit(options, card, table, others)
+        table, rates = measure_and_fit(options, card, table, others)
     else:
-        samples = samples_of(table, others)
-        rates = fit(samples, nearest_rates(card))
+        rates = fit(samples_of(table, others), nearest_rates(card))
     write_rates(card, rates)
-    print(", ".join(f"{term} {rate:.3g}" for term, rate in zip(samples.terms, rates.tolist(), strict=True)))
-    samples = samples.only(~samples.times.isnan())
-    importance = importances(samples)
+    print(", ".join(f"{term} {rate:.3g}" for term, rate in zip(table.terms, rates.tolist(), strict=True)))
+    own = table.only(~table.times.isnan())
+    importance = importances(own)
     groups = {"fitted layers": importance == 1, "fitted specs": importance > 1, "set aside": importance == 0}
     for title, rows in groups.items():
         if rows.any():
-            report(title, samples.only(rows), rates)
+            report(title, own.only(rows), rates)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ class ChainLoader {
 #pragma unroll
         for (int i = 0; i < kLoad.batch; ++i)
           units[i] = load_unit(smaller(first_row + i * kSweep, kRows - 1), chunk * kLoad.chunk_units + unit);
-        if (start == 0) wait_for_slot(ring);
+        if (start == 0) ring.wait_freed();
 #pragma unroll
         for (int i = 0; i < kLoad.batch; ++i) {
           const int row = first_row + i * kSweep;
@@ -56,13 +56,6 @@ class ChainLoader {
   static constexpr Load kLoad = K::loads[Index];
   static constexpr int kThreads = K::loader_warps * 32, kUnitChannels = 16 / sizeof(Operand);
   static constexpr int kRows = kLoad.planes * kLoad.plane_rows;
-
-  /// With several inputs, other threads may have written the same bytes a lap ago. The workers' release already follows
-  /// those writes, but racecheck does not see that order.
-  static UPFUSE_INLINE void wait_for_slot(const typename ChainMemory<K>::Patches& ring) {
-    ring.wait_freed();
-    if constexpr (ChainMemory<K>::kLoads > 1) barrier_wait(ring.filled(), ring.lap ^ 1);
-  }
 
   UPFUSE_INLINE Int3 pixel(u32 row) const {
     constexpr Int3 offset = kLoad.offset;
@@ -104,6 +97,8 @@ UPFUSE_INLINE void feed_inputs(const K& k, u32 thread) {
     for_constants<0, M::kLoads>([&](auto load) UPFUSE_INLINED {
       const ChainLoader<K, decltype(load)::value> loader(k, tile);
       loader.prefetch(opaque(thread));
+      // Inputs deal a slot's bytes to different threads. The ring orders their writes, but racecheck does not see it.
+      if constexpr (M::kLoads > 1) sync_threads(2, K::loader_warps * 32);
       loader.load(ring, opaque(thread));
     });
   }

@@ -122,14 +122,12 @@ struct Feeders {
   static UPFUSE_INLINE void load_patches(const K& k, int team, u32 own_thread) {
     PatchRing ring = patch_ring(team);
     if constexpr (kUnits < K::chunk_units) clear_second_units(ring, own_thread);
+    if (!wait_for_previous_kernel()) return;
     T::for_each_tile(k, team, [&](Index tile) UPFUSE_INLINED {
       const u32 thread = opaque(own_thread);
       Source sources[kSweeps + 1];
 #pragma unroll
       for (int i = 0; i < kSweeps + (kRest > 0); ++i) sources[i] = source_of(k, tile, row_of(thread, i));
-      // The first tile's divisions are done while the kernel ahead still runs.
-      opaque(sources[0].pixel.w);
-      if (!wait_for_previous_kernel()) return;
 #pragma unroll 1
       for (int job = 0; job < (K::keeps_patch ? 1 : T::kJobs); ++job) {
 #pragma unroll 1

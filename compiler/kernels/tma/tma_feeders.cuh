@@ -56,13 +56,15 @@ UPFUSE_INLINE void feed_patches(const K& k) {
   constexpr int kBoxBytes = K::patch_height * K::box_width * K::chunk_bytes;
   constexpr Int3 step = K::step;
   typename M::Patches ring = M::patches();
+  bool has_waited = false;
 #pragma unroll 1
   for (u32 index = block_index(); index < TmaJob<K>::count(k); index += block_count()) {
     const TmaJob<K> job(k, index);
 #pragma unroll 1
     for (int patch = K::phase_at(job.phase).first_patch; patch < K::phase_at(job.phase).end_patch; ++patch) {
       const Int3 corner = job.first_cell * step + K::patch_at(patch).offset;
-      wait_for_previous_kernel();
+      // Copies stay where they are written, so here the wait may follow the first job's divisions.
+      if (!has_waited) has_waited = wait_for_previous_kernel();
 #pragma unroll 1
       for (int chunk = 0; chunk < M::kChunks; ++chunk, ring.advance()) {
         const int c = job.group * K::group_inputs + chunk * (K::chunk_bytes / M::kElementBytes);

@@ -17,12 +17,12 @@ class TmaWorker {
   UPFUSE_INLINE void run() {
     u32 index = block_index(), lap = 1 - worker_;
     if (worker_ == 1) skip(index);
+    if (!wait_for_previous_kernel()) return;
 #pragma unroll 1
     for (; index < Job::count(k_); skip(index), lap ^= 1) {
       const Job job(k_, index);
       float sums[Job::kCells / 2];
       start_with_bias(job, sums);
-      if (!wait_for_previous_kernel()) return;
       barrier_wait(M::turn(worker_), lap);
       // A phase may have no taps. Lane 0 must not pass the turn on before the others have seen it.
       sync_warp();
@@ -115,7 +115,7 @@ class TmaWorker {
   typename M::Slices slices_;
 };
 
-/// Each part gets as far as it can before it waits for the kernel ahead. Weights and biases are no result of that.
+/// Each part gets as far as it can before it waits for the kernel ahead. Weights are no result of that.
 template <class K>
 UPFUSE_INLINE void run_tma_kernel(const K& k) {
   constexpr int kWorkerWarps = 8;
