@@ -166,11 +166,10 @@ std::vector<TensorCoreSchedule> variants_of(const TensorCoreSchedule& schedule) 
 
 void choose_chunks(const TileProblem& problem, TensorCoreSchedule& schedule, NextChoice next) {
   Feeding& feeding = schedule.feeding;
-  const int64_t filled = ceil_div(problem.group_inputs * static_cast<int64_t>(size_of(problem.dtype)), 16);
-  const int64_t units = round_up(filled, 2);
+  const int64_t units = round_up(ceil_div(problem.group_inputs * static_cast<int64_t>(size_of(problem.dtype)), 16), 2);
   for (feeding.chunk_units = 2; feeding.chunk_units <= std::min<int64_t>(units, 8); feeding.chunk_units += 2) {
     feeding.chunks = ceil_div(units, feeding.chunk_units);
-    feeding.loaded_units = filled == 1 ? 1 : feeding.chunk_units;
+    feeding.loaded_units = schedule.passes->second_taps.empty() ? feeding.chunk_units : 1;
     if (feeding.chunks * feeding.chunk_units * 8 <= units * 9) next();
   }
 }

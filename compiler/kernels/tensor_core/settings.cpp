@@ -107,7 +107,7 @@ void write_feeding(Code& code, const TileProblem& problem, const TensorCoreSched
 /// [channel tile][pass, chunk, product, unit, slot][channel][16 bytes of input channels]
 Packing packing_for(const TileWriter& writer, const TileProblem& problem, const TensorCoreSchedule& s) {
   const auto unit_channels = static_cast<int64_t>(16 / size_of(problem.dtype));
-  const int64_t units = s.passes->second_taps.empty() ? s.feeding.chunk_units : 1;
+  const int64_t units = s.feeding.loaded_units;
   Packing::Axis blocks;
   for (size_t pass = 0; pass < s.passes->taps.size(); ++pass) {
     const std::vector<Ints> products = taps_of_products(s, pass);
