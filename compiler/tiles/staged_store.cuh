@@ -94,7 +94,7 @@ struct StagingBuffers {
 
 /// `S` gives the staging's layout: `channels` at a time, in rows of `row_length` elements that hold up to `runs` runs.
 /// Channels that lie `period` apart are aligned alike, and with `aligned` all runs start and end on 16 bytes.
-/// With `K::paces_stores`, the values for a buffer are computed only once it is free.
+/// A buffer's values are computed before the wait for it, and with `K::paces_stores` not before the wait for the last.
 template <class K, class L, class P, class S, class T>
 class StagedStore {
  public:
@@ -136,6 +136,13 @@ class StagedStore {
   static constexpr int kAlignments = larger(S::period / kCopiers, 1);
   /// A lane copies one vector of each strip of a row, and one element of each strip of edges.
   static constexpr int kStrips = S::strips, kEdgeStrips = S::edge_strips;
+
+  /// A cell's pixels in one channel and one row of the output. A thread has `kBufferLines` of them for each buffer.
+  struct Line {
+    int column, row, line;
+  };
+  static constexpr int kBufferLines = kColumns * K::rows * R::kLines;
+  using Lines = float[kBufferLines][kPass.w];
 
   /// What a lane copies from each channel of one alignment, as places in the plane; negative for nothing.
   struct Copies {
@@ -195,22 +202,22 @@ class StagedStore {
     if constexpr (K::copiers == 0) plan_copies(runs, copies);
 
     const StagingBuffers<K> buffers{job_.worker};
+    // Where each round ends a lap, saying so makes every buffer's address a constant.
+    if constexpr (kChannels % (S::channels * K::staging_buffers) == 0) job_.worker.staging_buffer = 0;
+    Lines values;
+    compute_lines(values, 0, first_phase, -0.0f, value);
 #pragma unroll
     for (int first = 0; first < kChannels; first += S::channels, buffers.advance()) {
       if constexpr (K::copiers > 0) buffers.wait_freed();
+      const bool is_last = first + S::channels >= kChannels;
+      const float zero = K::paces_stores && !is_last ? job_.late_zero() : -0.0f;
       const u32 rows = buffers.data() + job_.lane() * kRowBytes;
-      const float zero = K::paces_stores && first > 0 ? job_.late_zero() : -0.0f;
 #pragma unroll
-      for (int i = 0; i < kColumns * K::rows * R::kLines; ++i) {
-        const int column = first / K::lanes + i / (K::rows * R::kLines), row = i / R::kLines % K::rows,
-                  line = i % R::kLines;
+      for (int i = 0; i < kBufferLines; ++i) {
+        const auto [column, row, line] = line_at(first, i);
         const u32 channel = job_.lane() * K::channel_run % S::period + job_.channel_distance(column) % S::period;
         const u32 address = rows + (places[row][line] + skew(channel, begins[row][line])) * kSize;
-        stage_line(address + column % kColumns * K::lanes * kRowBytes, row, first_phase + line * kPass.w, column,
-                   [&](Spot at) UPFUSE_INLINED {
-                     at.zero = zero;
-                     return value(at);
-                   });
+        stage_line(address + column % kColumns * K::lanes * kRowBytes, row, first_phase + line * kPass.w, values[i]);
       }
       if constexpr (K::copiers > 0) {
         buffers.signal_filled();
@@ -219,6 +226,23 @@ class StagedStore {
         job_.sync();
         copy_out(copies, first);
       }
+      if (!is_last) compute_lines(values, first + S::channels, first_phase, zero, value);
+    }
+  }
+
+  static UPFUSE_INLINE Line line_at(int first_channel, int index) {
+    return {first_channel / K::lanes + index / (K::rows * R::kLines), index / R::kLines % K::rows, index % R::kLines};
+  }
+
+  template <class Value>
+  UPFUSE_INLINE void compute_lines(Lines& values, int first_channel, int first_phase, float zero,
+                                   const Value& value) const {
+#pragma unroll
+    for (int i = 0; i < kBufferLines * kPass.w; ++i) {
+      const auto [column, row, line] = line_at(first_channel, i / kPass.w);
+      Spot at = job_.template spot<L>(row, first_phase + line * kPass.w + i % kPass.w, column);
+      at.zero = zero;
+      values[i / kPass.w][i % kPass.w] = value(at);
     }
   }
 
@@ -265,20 +289,17 @@ class StagedStore {
     return copies;
   }
 
-  template <class Value>
-  UPFUSE_INLINE void stage_line(u32 address, int row, int phase, int column, const Value& value) const {
+  UPFUSE_INLINE void stage_line(u32 address, int row, int phase, const float (&line)[kPass.w]) const {
     // Cells that are an even number of words wide would use every other bank. So odd lanes swap each pair of pixels.
     if constexpr (kWidth == 1 && kSize == 4 && kPass.w % 2 == 0 && K::lanes == 4) {
       const bool swaps = job_.lane() % 2 != 0;
 #pragma unroll
       for (int x = 0; x < kPass.w; x += 2) {
-        const float pair[] = {value(job_.template spot<L>(row, phase + x, column)),
-                              value(job_.template spot<L>(row, phase + x + 1, column))};
         const bool inside[] = {job_.template has_pixel<L>(row, phase + x),
                                job_.template has_pixel<L>(row, phase + x + 1)};
 #pragma unroll
         for (int i = 0; i < 2; ++i)
-          store_shared<4>(address + (x + (i ^ swaps)) * kSize, {as_bits(choose(swaps, pair[1 - i], pair[i]))},
+          store_shared<4>(address + (x + (i ^ swaps)) * kSize, {as_bits(choose(swaps, line[x + 1 - i], line[x + i]))},
                           swaps ? inside[1 - i] : inside[i]);
       }
       return;
@@ -287,7 +308,7 @@ class StagedStore {
     for (int x = 0; x < kPass.w; x += kWidth) {
       float values[kWidth];
 #pragma unroll
-      for (int i = 0; i < kWidth; ++i) values[i] = value(job_.template spot<L>(row, phase + x + i, column));
+      for (int i = 0; i < kWidth; ++i) values[i] = line[x + i];
       store_shared(address + x * kSize, pack<T>(values), job_.template has_pixel<L>(row, phase + x));
     }
   }

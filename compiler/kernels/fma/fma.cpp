@@ -105,21 +105,27 @@ void write_stored_input(KernelWriter& writer, int64_t run) {
   writer.settings.size_function("i64", "input_pitch", view.shape.back() == 1 ? "0" : view.strides().back().text());
 }
 
+KernelCode write_code(const KernelProblem& problem, const Target& target, const Tiling& t, const Work& work,
+                      int64_t least_blocks, const Solve& solve) {
+  const TileProblem tile(problem);
+  TileWriter writer(problem, tile, t, target);
+  std::vector<Span> spans;
+  if (t.mixes_groups && tile.group_inputs * tile.group_outputs == 1)
+    spans.push_back(TileWriter::channel_span(t.channel_run));
+  writer.write_convolution(spans, packing_for(writer, tile, t));
+  write_taps(writer.kernel().settings, tile, t);
+  write_stored_input(writer.kernel(), spans.empty() ? 1 : t.channel_run);
+  return writer.finish({{"fma_kernel.cuh"}, "run_fma_kernel(k);", least_blocks}, t.plain_words("fma"), work, solve);
+}
+
 Schedule schedule_of(const KernelProblem& problem, const Target& target, const Tiling& t, const Work& work) {
-  return {t.plain_words("fma"), work.seconds(target),
-          [&problem, &target, t, work](const Solve& solve) {
-            const TileProblem tile(problem);
-            TileWriter writer(problem, tile, t, target);
-            std::vector<Span> spans;
-            if (t.mixes_groups && tile.group_inputs * tile.group_outputs == 1)
-              spans.push_back(TileWriter::channel_span(t.channel_run));
-            writer.write_convolution(spans, packing_for(writer, tile, t));
-            write_taps(writer.kernel().settings, tile, t);
-            write_stored_input(writer.kernel(), spans.empty() ? 1 : t.channel_run);
-            return writer.finish({{"fma_kernel.cuh"}, "run_fma_kernel(k);", t.blocks_per_sm}, t.plain_words("fma"),
-                                 work, solve);
-          },
-          work};
+  const auto write = [&problem, &target, t, work](int64_t least_blocks, const Solve& solve) {
+    return write_code(problem, target, t, work, least_blocks, solve);
+  };
+  const int64_t blocks = t.blocks_per_sm;
+  // Room for one block fewer leaves each thread more registers.
+  return {t.plain_words("fma"), work.seconds(target), [=](const Solve& solve) { return write(blocks, solve); }, work,
+          [=](const Solve& solve) { return std::vector{write(std::max<int64_t>(blocks - 1, 1), solve)}; }};
 }
 
 std::string offer(const KernelProblem& problem, const Target& target, Offers& offers) {

@@ -141,7 +141,7 @@ struct Feeders {
  private:
   static constexpr int kLoaders = K::loader_warps * 32;
   /// Those of a chunk that are loaded. A few channels fill only the first of its two.
-  static constexpr int kUnits = K::group_inputs <= kUnitChannels ? 1 : K::chunk_units;
+  static constexpr int kUnits = K::loaded_units;
   /// Neighbouring threads take neighbouring channels if the input is channels-last, and else neighbouring pixels.
   static constexpr int kUnitLanes = K::loads_along_channels ? kUnits : 1;
   static constexpr int kUnitsPerRow = kUnits / kUnitLanes;

@@ -85,8 +85,8 @@ void write_feeding(Code& code, const TileProblem& problem, const TensorCoreSched
 
   code.heading("Weights and patches: see feeders.cuh.");
   code.constants("int", {{"weight_slots", str(f.weight_slots)}, {"stage_bytes", str(f.stage_bytes)}});
-  code.constants("int", {{"chunk_units", str(f.chunk_units)},
-                         {"patch_rows", str(s.tiles->patch_rows)},
+  code.constants("int", {{"chunk_units", str(f.chunk_units)}, {"loaded_units", str(f.loaded_units)}});
+  code.constants("int", {{"patch_rows", str(s.tiles->patch_rows)},
                          {"patch_pitch", str(f.patch_pitch)},
                          {"patch_slots", str(f.patch_slots)},
                          {"patches_at", str(f.patches_at)}});
