@@ -17,7 +17,11 @@ constexpr std::array<TermInfo, kTerms> kInfos{{
     {"shared_accesses", Shared},
     {"cache_lines", Shared},
     {"level2_bytes", Level2},
+    {"cold_weights", Level2},
+    {"drifting_bytes", Level2},
+    {"part_sectors", Level2},
     {"bytes", Memory, true},
+    {"reread_bytes", Memory, true},
     {"pieces", Memory, true},
     {"seams", Memory, true},
     {"open_seams", Memory, true},
@@ -103,6 +107,11 @@ std::string Work::text(const Target& target) const {
     if (times[i] > seconds(target) / 10) parts.push_back(str(kNames[i], " ", fixed_text(times[i] * 1e3, 3)));
   }
   return str(fixed_text(seconds(target) * 1e3, 3), " ms", parts.empty() ? "" : str(" (", join(parts), ")"));
+}
+
+double cold_share(double weight_bytes, double rounds) {
+  constexpr double kColdBytes = 4 << 20;
+  return std::min(1.0, weight_bytes / kColdBytes) * std::clamp(rounds - 1, 0.0, 1.0);
 }
 
 double seconds_to_move(double bytes, const Target& target) {

@@ -18,7 +18,11 @@ enum class Term {
   SharedAccesses,  ///< cycles of all other accesses to it
   CacheLines,      ///< lines of the L1 cache that loads and stores touch
   Level2Bytes,     ///< bytes that a multiprocessor reads from the L2 cache
+  ColdWeights,     ///< those of them that are weights which no other block asks for at that moment
+  DriftingBytes,   ///< those that it reads while phases of unequal length drive the blocks apart
+  PartSectors,     ///< stores that fill only part of a sector
   Bytes,           ///< bytes of DRAM
+  RereadBytes,     ///< bytes that blocks would share, if they did not work on unequal numbers of channels
   Pieces,          ///< runs of bytes that a tile writes, and strided runs that it reads
   Seams,           ///< sectors whose halves one tile writes
   OpenSeams,       ///< sectors whose halves come from different jobs
@@ -83,6 +87,9 @@ struct Work {
 constexpr double kInstructionsPerCycle = 128, kSharedBytesPerCycle = 128;
 
 inline double real(int64_t value) { return static_cast<double>(value); }
+
+/// The share of a block's streamed weights that is cold. Blocks start in step, and small weights stay in demand.
+double cold_share(double weight_bytes, double rounds);
 
 /// For a kernel that only moves these bytes.
 double seconds_to_move(double bytes, const Target& target);

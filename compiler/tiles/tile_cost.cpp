@@ -128,15 +128,16 @@ void TileCost::count_direct(const TileStore& store, double stored, double size) 
   const bool split_sectors = std::fmod(run, kSectorBytes) != 0 && !(along_channels && s_.channel_tiles == 1);
   if (!aligned || split_sectors) tile_[OpenSeams] += bytes / std::max(run, real(kSectorBytes));
   if (!along_channels || s_.channel_tiles > 1) tile_[Pieces] += bytes / std::max(run, real(kSectorBytes));
-  tile_[Seams] += piece < kSectorBytes ? bytes / piece : 0;
+  const double filled = along_channels ? std::min(piece, run) : piece;
+  tile_[PartSectors] += filled < kSectorBytes ? bytes / filled : 0;
   // Where a cell's pixels leave one by one, every instruction touches all of the run's sectors.
   if (!along_channels && !store.level.reduced && whole_rows && vector == 1)
     tile_[OpenSeams] += bytes / kSectorBytes * std::min(real(width) - 1, kSectorBytes / piece) / 2;
   // Lanes that write short pieces close together still share their lines.
-  tile_[CacheLines] +=
-      stored * size /
-      std::clamp(piece * std::max(1.0, std::min(run, 128.0) / piece / (along_channels ? run : real(width) / vector)),
-                 4.0, 128.0);
+  const double sharing = along_channels ? 128 / (real(width * store.all_channels) * size)
+                                        : std::min(run, 128.0) / piece / (real(width) / vector);
+  tile_[CacheLines] += (along_channels ? bytes / filled * piece : stored * size) /
+                       std::clamp(piece * std::max(1.0, sharing), 4.0, 128.0);
   tile_[OwnStores] += bytes * std::max(1.0, kSectorBytes / piece / 2);
   count_instructions(stored / vector * (size == 2 ? 2 + vector / 2 : 2));
 }

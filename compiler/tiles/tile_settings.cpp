@@ -35,9 +35,12 @@ void write_geometry(Code& code, const TileProblem& problem, const Tiling& t) {
 void write_stores(Code& code, const TileProblem& problem, const Tiling& t) {
   // A small output should stay in the L2 cache for its reader.
   constexpr double kLargeOutput = 1 << 25;
+  // So should a sector that a later job finishes.
+  const bool leaves_seams = t.staging.channels > 0 && !t.staging.aligned && t.cells.pass[1] < t.cells.cell[1];
+  const bool streams =
+      problem.convolves && problem.stores_planes() && problem.output_elements() > kLargeOutput && !leaves_seams;
   // From this cost on, the arithmetic is worth spreading out between the stores. Copiers always gain by an early start.
   constexpr double kLeastPacedCost = 6;
-  const bool streams = problem.convolves && problem.stores_planes() && problem.output_elements() > kLargeOutput;
   // Beside the results of a reduction along rows, a direct store has no register left for it.
   const bool has_room = t.staging.channels > 0 || problem.row_reductions.empty();
   const bool paces =

@@ -10,9 +10,10 @@ namespace {
 constexpr int64_t kMaxAccumulators = 128;
 constexpr int64_t kMaxSlices = 4096;
 
+bool is_last(const TileStore& store) { return store.layout == Layout::ChannelsLast; }
+
 int64_t longest_run(const TileProblem& problem, const Tiling& t, int64_t span) {
   // Long runs serve channels-last tensors. Short ones let a few channels be staged at a time.
-  const auto is_last = [](const TileStore& store) { return store.layout == Layout::ChannelsLast; };
   const bool reads_runs = problem.input_channels_last && (!problem.convolves || t.mixes_groups);
   const bool wants_long = reads_runs || t.lanes == 1 || llvm::any_of(problem.stores, is_last);
   int64_t run = wants_long ? 16 / static_cast<int64_t>(size_of(problem.dtype)) : 2;
@@ -45,6 +46,13 @@ void choose_plain_block(const TileProblem& problem, Tiling& t, NextChoice next) 
   }
 }
 
+/// Where all is unrolled, ptxas keeps each weight for the later lines of inputs that meet its tap.
+int64_t kept_weights(const TileProblem& problem, const Tiling& t) {
+  const int64_t lines = std::min(t.cells.pass[1] / problem.axes[1].up, problem.axes[1].kernel);
+  const int64_t count = lines * problem.axes[2].kernel * problem.axes[1].up * t.columns() * problem.group_inputs;
+  return problem.convolves && lines > 1 && problem.group_inputs <= 4 ? count : 0;
+}
+
 }  // namespace
 
 void choose_cells(const TileProblem& problem, Tiling& tiling, NextChoice next) {
@@ -62,6 +70,10 @@ void choose_channels(const TileProblem& problem, Tiling& t, int64_t unit, NextCh
     const int64_t width = round_up(ceil_div(span, ceil_div(span, limit / unit * unit)), unit);
     if (width >= span || !problem.reduces_channels) widths.insert(width);
   }
+  // Idle channels can be cheaper than stores of half a sector.
+  const int64_t sector = kSectorBytes / static_cast<int64_t>(size_of(problem.dtype));
+  if (t.is_persistent() && llvm::any_of(problem.stores, is_last) && span > sector && round_up(span, sector) <= most)
+    widths.insert(round_up(span, sector));
   for (const int64_t width : widths) {
     t.tile_channels = width;
     t.channel_tiles = ceil_div(span, width) * (problem.channels() / span);
@@ -103,11 +115,16 @@ void choose_slices(const TileProblem& problem, const Target& target, Tiling& t, 
   }
 }
 
-int64_t kept_weights(const TileProblem& problem, const Tiling& t) {
-  constexpr int64_t kMost = 64;
-  const int64_t lines = std::min(t.cells.pass[1] / problem.axes[1].up, problem.axes[1].kernel);
-  const int64_t count = lines * problem.axes[2].kernel * problem.axes[1].up * t.columns() * problem.group_inputs;
-  return problem.convolves && lines > 1 && count <= kMost ? count : 0;
+bool unrolls_taps(const TileProblem& problem, const Tiling& tiling) {
+  constexpr double kMaxUnrolledProducts = 4096, kMaxOffsets = 256;
+  constexpr int64_t kMaxKeptWeights = 80;
+  const Cells& cells = tiling.cells;
+  double offsets = 1;
+  for (size_t i = 0; i < 3; ++i) offsets *= static_cast<double>(cells.last_offset[i] - cells.first_offset[i] + 1);
+  const double per_value = problem.multiplies() / problem.output_elements() / static_cast<double>(problem.group_inputs);
+  const int64_t channels_unrolled = problem.group_inputs <= 4 ? problem.group_inputs : 2;
+  return cells.passes() == 1 && offsets <= kMaxOffsets && kept_weights(problem, tiling) <= kMaxKeptWeights &&
+         per_value * static_cast<double>(tiling.accumulators() * channels_unrolled) <= kMaxUnrolledProducts;
 }
 
 void choose_plain_tiling(const TileProblem& problem, const Target& target, Tiling& t, NextChoice next) {
@@ -119,8 +136,9 @@ void choose_plain_tiling(const TileProblem& problem, const Target& target, Tilin
                                    ? std::min<int64_t>(48, t.rows * (t.mixes_groups ? t.columns() : 1) *
                                                                (t.cells.last_offset[2] - t.cells.first_offset[2] + 1))
                                    : 0;
-        const int64_t registers = round_up(
-            t.accumulators() * 5 / 4 + (kept_weights(problem, t) + inputs) * 3 / 2 + (problem.convolves ? 72 : 40), 8);
+        const int64_t weights = unrolls_taps(problem, t) ? kept_weights(problem, t) : 0;
+        const int64_t registers =
+            round_up(t.accumulators() * 5 / 4 + (weights + inputs) * 3 / 2 + (problem.convolves ? 72 : 40), 8);
         t.blocks_per_sm = std::min<int64_t>(8, 2048 / t.warps / registers);
         if (t.blocks_per_sm == 0 || registers > 256) return;
         tiles.choose(problem, t, {RowMode::Padded, t.tile_cells(), false, 1}, nullptr,

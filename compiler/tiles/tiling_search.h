@@ -35,8 +35,7 @@ void choose_plain_tiling(const TileProblem& problem, const Target& target, Tilin
 /// What spatial_reductions.cuh needs for one worker.
 int64_t scratch_bytes(const TileProblem& problem, const Tiling& tiling);
 
-/// For an engine without feeders: the weights that a thread keeps from one line of inputs to the next. 0 where it loads
-/// them anew for each.
-int64_t kept_weights(const TileProblem& problem, const Tiling& tiling);
+/// For an engine without feeders: the loops over the taps are short enough to unroll, and are the same in every job.
+bool unrolls_taps(const TileProblem& problem, const Tiling& tiling);
 
 }  // namespace upfuse::compiler

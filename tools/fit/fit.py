@@ -28,8 +28,8 @@ NAMES = [json.loads(line)["name"] for line in LAYERS.read_text().splitlines()]
 STEPS = 800
 # Untimed schedules of each engine that a round can draw from.
 RIVALS = 800
-CORE_IMPORTANCE = 12
-# By how much a core pipeline is taken to lose with a schedule that nobody has timed.
+CORE_IMPORTANCE = 25
+# By how much a spec is taken to lose with a schedule that nobody has timed.
 UNTIMED_LOSS = 0.2
 
 
@@ -39,7 +39,7 @@ def line_of(key: str) -> int:
 
 def importance_of(line: int) -> float:
     """Real layers count more than random ones, and those that must never get slower count most."""
-    if NAMES[line].startswith("specs/"):
+    if "/" in NAMES[line]:
         return CORE_IMPORTANCE if NAMES[line].startswith("specs/core/") else 2
     return 0 if line % 5 == 4 else 1
 
@@ -80,13 +80,14 @@ def fit(samples: Table, start: torch.Tensor, pace: float = 0.05) -> torch.Tensor
     weights = is_timed * importance / (1 + 2 * behind)
     optimiser = torch.optim.Adam([logs], lr=pace)
     steps = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, STEPS)
-    for _ in range(STEPS):
+    # The choice gets ever sharper, since in the end a hair's breadth decides it.
+    for softness in torch.logspace(-1.6, -2.6, STEPS).tolist():
         estimates = samples.estimates(logs.exp()).log()
         errors = estimates - times.log()
         relative = errors - samples.over_kernels(errors * weights, "sum") / (
             samples.over_kernels(weights, "sum") + 1e-9
         )
-        chances = ((samples.over_kernels(estimates.detach(), "amin") - estimates) / 0.02).exp()
+        chances = ((samples.over_kernels(estimates.detach(), "amin") - estimates) / softness).exp()
         chances = importance * chances / samples.over_kernels(chances, "sum")
         regret = (behind * chances).sum() / chances.sum()
         # A term that these timings hardly show must not vanish, since it still keeps bad schedules from being tried.
@@ -114,8 +115,10 @@ def report(title: str, samples: Table, rates: torch.Tensor) -> None:
 
 
 def samples_of(table: Table, others: list[Table]) -> Table:
-    """What has been timed, the schedules that the core pipelines might stray to, and other cards' timings."""
-    return sum(others, table.only(~table.times.isnan() | (importances(table) == CORE_IMPORTANCE)))
+    """What has been timed, the schedules that the specs might stray to, and other cards' timings."""
+    # Cards rank the core pipelines' schedules in opposite orders, and at their weight that would decide.
+    others = [other.only(importances(other) < CORE_IMPORTANCE) for other in others]
+    return sum(others, table.only(~table.times.isnan() | (importances(table) > 1)))
 
 
 def measure_and_fit(

@@ -110,13 +110,13 @@ double seconds_unchained(const KernelProblem& problem, const Target& target) {
   const double steps = tile.multiplies() / real(tile.group_outputs * tile.group_inputs) *
                        real(ceil_div(tile.group_inputs * static_cast<int64_t>(size_of(tile.dtype)), 32));
   const double products = steps / kProductRows * std::max(1.0, real(tile.group_outputs) / columns);
-  Work work;
-  work[LinkCycles] =
+  // At the chains' fitted rates, the guess would change with how a fit shares their time between its terms.
+  constexpr double kRampCycles = 4000, kOverIdeal = 1.04;
+  const double cycles =
       products * std::max(multiply_cycles(columns, target), operand_cycles(columns)) / target.multiprocessors;
-  work[LinkWaits] = 12;
-  work[Bytes] = tile.bytes;
-  work[Launches] = 1;
-  return work.seconds(target);
+  const double launch = seconds_to_move(0, target);
+  return launch + kOverIdeal * std::hypot((cycles + kRampCycles) / target.cycles_per_second,
+                                          seconds_to_move(tile.bytes, target) - launch);
 }
 
 }  // namespace upfuse::compiler

@@ -50,28 +50,49 @@ NodeId fit_to_cudnn(Graph& graph, const Node& node, CudnnCall& call) {
   return graph.add({Reindex{map}, {x}, padded});
 }
 
+/// In cycles of the busiest multiprocessor, for all but depthwise convolutions.
+double cycles_of_tiles(const TileProblem& p, double taps, const Target& target) {
+  constexpr int64_t kTilePixels = 128, kTileChannels = 64, kLeastGroup = 32;
+  const double pixels = p.output_elements() / real(p.channels());
+  // It has engines that take several small, square groups as one.
+  const bool packs_groups =
+      p.group_inputs == p.group_outputs && p.group_inputs >= 4 && kLeastGroup % p.group_inputs == 0;
+  const int64_t groups = packs_groups ? ceil_div(p.channels(), kLeastGroup) : p.groups;
+  const double tiles = std::ceil(pixels / kTilePixels) * real(groups * ceil_div(p.group_outputs, kTileChannels));
+  const double depth = taps * real(round_up(p.group_inputs, p.groups > 1 ? kLeastGroup : 8));
+  const double rate = p.allows_tensor_cores ? target.tensor_rate * 4 / real(static_cast<int64_t>(size_of(p.dtype)))
+                                            : kInstructionsPerCycle;
+  return std::ceil(tiles / target.multiprocessors) * kTilePixels * kTileChannels * depth / rate;
+}
+
+void count_multiplies(Work& work, const TileProblem& p, const Convolution& conv, bool is_last, const Target& target) {
+  using enum Term;
+  constexpr double kMostQuickTaps = 32;
+  const double taps = p.multiplies() / p.output_elements() / real(p.group_inputs);
+  // Its engines without tensor cores are made for contiguous data.
+  const double handicap = is_last ? 4 : 1;
+  if (p.group_inputs == 1 && p.groups > 1) {
+    work[LibraryArithmetic] = p.multiplies() / target.multiprocessors / kInstructionsPerCycle * handicap;
+  } else if (!p.allows_tensor_cores) {
+    // They also multiply the zeros between a transposed convolution's inputs.
+    work[LibraryMultiplies] =
+        handicap * cycles_of_tiles(p, taps * real(p.axes[0].up * p.axes[1].up * p.axes[2].up), target);
+  } else {
+    work[LibraryMultiplies] = cycles_of_tiles(p, taps, target);
+    if (p.groups > 1 || taps > kMostQuickTaps) work[LibraryDetours] = work[LibraryMultiplies];
+    if (conv.transposed && p.axes[2].up > 1) work[LibraryScatters] = work[LibraryMultiplies];
+  }
+}
+
 Work count_work(const TileProblem& p, const Convolution& conv, Layout layout, const Target& target) {
   using enum Term;
   const double size = real(static_cast<int64_t>(size_of(p.dtype)));
   const double input = real((p.batch * p.input[0] * p.input[1] * p.input[2]).hint() * p.groups * p.group_inputs) * size;
   const double output = p.output_elements() * size;
-  const double multiplies = p.multiplies() / target.multiprocessors;
   const bool is_last = layout == Layout::ChannelsLast;
   const bool uses_tensor_cores = p.allows_tensor_cores && (p.group_inputs > 1 || p.groups == 1);
   Work work;
-  if (uses_tensor_cores) {
-    constexpr int64_t kTilePixels = 128, kTileChannels = 64, kMostQuickTaps = 32;
-    const double pixels = p.output_elements() / real(p.channels());
-    const double tiles = std::ceil(pixels / kTilePixels) * real(p.groups * ceil_div(p.group_outputs, kTileChannels));
-    const double taps = p.multiplies() / p.output_elements() / real(p.group_inputs);
-    const double depth = taps * real(round_up(p.group_inputs, p.groups > 1 ? 32 : 8));
-    work[LibraryMultiplies] = std::ceil(tiles / target.multiprocessors) * kTilePixels * kTileChannels * depth /
-                              (target.tensor_rate * 4 / size);
-    if (p.groups > 1 || taps > kMostQuickTaps) work[LibraryDetours] = work[LibraryMultiplies];
-    if (conv.transposed && p.axes[2].up > 1) work[LibraryScatters] = work[LibraryMultiplies];
-  } else {
-    work[LibraryArithmetic] = multiplies / kInstructionsPerCycle * (is_last || !p.allows_tensor_cores ? 1 : 4);
-  }
+  count_multiplies(work, p, conv, is_last, target);
   work[Bytes] = input + output + p.weight_bytes();
   const bool turns_input = p.input_channels_last != is_last;
   const bool copies_input = turns_input || p.prologue_cost > 0;

@@ -8,18 +8,6 @@ namespace {
 
 using enum Term;
 
-/// The loops over the taps are short enough to unroll, and are the same in every job.
-bool unrolls_taps(const TileProblem& problem, const Tiling& tiling) {
-  constexpr double kMaxUnrolledProducts = 4096, kMaxOffsets = 256;
-  const Cells& cells = tiling.cells;
-  double offsets = 1;
-  for (size_t i = 0; i < 3; ++i) offsets *= static_cast<double>(cells.last_offset[i] - cells.first_offset[i] + 1);
-  const double per_value = problem.multiplies() / problem.output_elements() / static_cast<double>(problem.group_inputs);
-  const int64_t channels_unrolled = problem.group_inputs <= 4 ? problem.group_inputs : 2;
-  return cells.passes() == 1 && offsets <= kMaxOffsets &&
-         per_value * static_cast<double>(tiling.accumulators() * channels_unrolled) <= kMaxUnrolledProducts;
-}
-
 void count_multiplies(TileCost& cost, const TileProblem& p, const Tiling& t) {
   const double threads = real(t.warps * 32);
   const double vector = p.input_vector() > 1 && t.mixes_groups ? real(t.channel_run) : 1;
@@ -39,7 +27,7 @@ void count_multiplies(TileCost& cost, const TileProblem& p, const Tiling& t) {
   const auto repeats_along = [&](size_t axis) {
     return std::max(1.0, real(t.cells.pass[axis]) / real(p.axes[axis].up));
   };
-  const double repeats = unrolls_taps(p, t) ? repeats_along(2) * (kept_weights(p, t) > 0 ? repeats_along(1) : 1) : 1;
+  const double repeats = unrolls_taps(p, t) ? repeats_along(2) * (p.group_inputs <= 4 ? repeats_along(1) : 1) : 1;
   const double weights = products / real(t.rows) / repeats;
   const double weight_vector = real(std::min<int64_t>(4, t.columns() & -t.columns()));
   const double tests =
@@ -48,7 +36,10 @@ void count_multiplies(TileCost& cost, const TileProblem& p, const Tiling& t) {
   cost.count_instructions(products + inputs * (2 + p.prologue_cost) + weights / weight_vector + tests);
   cost[CacheLines] += inputs / vector / 32 * std::max(cost.lines_per_load(), 1.0) +
                       weights / 32 / weight_vector * std::max(1.0, real(t.lanes) * weight_vector / 32);
-  cost[OwnLoads] += cost.jobs + inputs / vector / threads / (unrolls_taps(p, t) ? 32 : real(t.rows) * 2);
+  // A loop's round loads two channels of a line, or of one offset.
+  const double line = unrolls_taps(p, t) ? real(t.cells.last_offset[2] - t.cells.first_offset[2] + 1) : 1;
+  const double batch = unrolls_taps(p, t) && p.group_inputs <= 4 ? 32 : std::min(32.0, real(t.rows) * 2 * line);
+  cost[OwnLoads] += cost.jobs + inputs / vector / threads / batch;
   // Neighbouring rows of cells run in other blocks, so each brings its halo from the L2 cache.
   const double lines = real((t.cells.last_offset[0] - t.cells.first_offset[0] + 1) *
                             (t.cells.last_offset[1] - t.cells.first_offset[1] + 1));
@@ -81,8 +72,7 @@ void write_taps(Code& code, const TileProblem& problem, const Tiling& t) {
   code.constants("Int3", {{"up", each(&ir::ConvAxis::up)}, {"down", each(&ir::ConvAxis::down)}});
   code.constants("Int3",
                  {{"first_offset", braced(t.cells.first_offset)}, {"last_offset", braced(t.cells.last_offset)}});
-  code.constants("bool", {{"unrolls", bool_literal(unrolls_taps(problem, t))},
-                          {"keeps_weights", bool_literal(kept_weights(problem, t) > 0)}});
+  code.constants("bool", {{"unrolls", bool_literal(unrolls_taps(problem, t))}});
 }
 
 /// Where the input is read as it lies in memory, says where that is. `run` of a thread's channels may share a load.
@@ -138,6 +128,8 @@ std::string offer(const KernelProblem& problem, const Target& target, Offers& of
     if (volume(t.cells.cell) > 4 * tile.axes[0].up * tile.axes[1].up * tile.axes[2].up * volume(tile.pool) &&
         !unrolls_taps(tile, t))
       return;
+    // Where channels lie side by side, a lane with two bytes of them wastes half of each load and store.
+    if (t.lanes > 4 && t.columns() * size_of(tile.dtype) < 4) return;
     TileCost multiplying(tile, t, target);
     count_multiplies(multiplying, tile, t);
     if (multiplying.least_seconds() > offers.bound()) return;

@@ -118,11 +118,10 @@ class FmaConvolution {
     }
   }
 
-  UPFUSE_INLINE float weight(int tap_index, int channel, int column, u32 zero = 0) const {
+  UPFUSE_INLINE float weight(int tap_index, int channel, int column) const {
     constexpr Int3 kernel = K::kernel;
-    const float* const own =
-        anchored(static_cast<const float*>(job_.k.weights()) + job_.channel_tile * kTapWeights * kernel.volume() +
-                 (job_.lane() * T::kColumns + zero));
+    const float* const own = anchored(static_cast<const float*>(job_.k.weights()) +
+                                      job_.channel_tile * kTapWeights * kernel.volume() + job_.lane() * T::kColumns);
     return load<(T::kColumns & -T::kColumns)>(own + tap_index * kTapWeights + channel * K::tile_channels, column);
   }
 
@@ -144,12 +143,10 @@ class FmaConvolution {
 
   template <class Line>
   UPFUSE_INLINE void multiply_line(const Line& x, int first_phase, int first_tap, int channel) {
-    // Or the optimiser would keep each weight for the next line that has its tap, and spill.
-    const u32 zero = K::keeps_weights ? 0 : opaque(0);
 #pragma unroll
     for (int i = 0; i < K::kernel.w * T::kColumns; ++i) {
       const int kw = i / T::kColumns, column = i % T::kColumns;
-      const float factor = weight(first_tap + kw, channel, column, zero);
+      const float factor = weight(first_tap + kw, channel, column);
 #pragma unroll
       for (int j = 0; j < K::pass.w * K::rows; ++j) {
         const int phase = j / K::rows, row = j % K::rows;

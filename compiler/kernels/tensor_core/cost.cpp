@@ -34,8 +34,9 @@ void count_patches(TileCost& cost, const TileProblem& p, const TensorCoreSchedul
   const double units = bytes / 16 / pixels;
   const double run = along_channels ? real(feeding.loaded_units * 16) : 0;
   const double spread = p.input_channels_last ? real(p.groups * p.group_inputs) : 1;
-  const double lines = along_channels ? 32 / real(feeding.loaded_units) * std::ceil(run / 128)
-                                      : std::min(32.0, 1 + 32 * size * pixels * spread * real(s.cells.step[2]) / 128);
+  const double pitch = size * pixels * spread * real(s.cells.step[2]) / 128;
+  const double lines = along_channels ? 32 / real(feeding.loaded_units) * std::min(std::ceil(run / 128), pitch)
+                                      : std::min(32.0, 1 + 32 * pitch);
   cost[SharedAccesses] += bytes / kSharedBytesPerCycle;
   cost[CacheLines] += units / 32 * loads * lines;
   // Each of the stretches of a strided patch touches all sectors.
@@ -60,7 +61,8 @@ void count_patches(TileCost& cost, const TileProblem& p, const TensorCoreSchedul
   cost[s.takes_turns ? SharedLateBatches : LateBatches] += patches * real(feeding.batches) * std::max(0.0, 1 - ahead);
 }
 
-void count_weights(TileCost& cost, const TensorCoreSchedule& s, double steps) {
+void count_weights(TileCost& cost, const TileProblem& p, const TensorCoreSchedule& s, const Target& target,
+                   double steps) {
   const Feeding& feeding = s.feeding;
   const double bytes = steps * real(s.passes->weight_slots * s.tile_channels) * 32;
   if (feeding.weights == Feeding::Resident) {
@@ -70,6 +72,8 @@ void count_weights(TileCost& cost, const TensorCoreSchedule& s, double steps) {
   const double streamed = bytes / real(s.teams());
   cost[SharedAccesses] += streamed / kSharedBytesPerCycle * (feeding.weights == Feeding::Bulk ? 1 : 2);
   cost[Level2Bytes] += streamed / real(s.cluster_blocks);
+  const double rounds = cost.tiles * real(s.slices) / real(s.teams() * s.blocks_per_sm * target.multiprocessors);
+  cost[ColdWeights] = streamed / real(s.cluster_blocks) * cold_share(p.weight_bytes(), rounds);
   // Some of the ring is always being read, and in a cluster one more stage waits for the other block.
   const double in_flight = (real(feeding.weight_slots) - 1 - 0.75 * real(s.cluster_blocks)) * real(feeding.stage_bytes);
   cost[WeightTrips] += streamed / in_flight;
@@ -103,7 +107,7 @@ Work count_work(TileCost cost, const TileProblem& p, const TensorCoreSchedule& s
   cost[SpilledInstructions] = cost[WarpInstructions] * std::max(0.0, wanted - real(s.spare_registers()));
   if (!s.uses_wgmma) cost.count_instructions(cost[OperandReads] * 8 + cost[Multiplies] * target.tensor_rate / 32);
   count_patches(cost, p, s, target);
-  count_weights(cost, s, steps);
+  count_weights(cost, p, s, target, steps);
   // Workers that stream the same weights stay in step.
   const int64_t independent = feeding.weights == Feeding::Resident || s.takes_turns ? s.workers : 1;
   if (independent * s.blocks_per_sm == 1) cost[LoneWeightTrips] = cost[WeightTrips];

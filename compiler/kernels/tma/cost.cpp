@@ -1,4 +1,5 @@
 #include "compiler/kernels/tma/schedule.h"
+#include "compiler/tiles/tiles.h"
 
 namespace upfuse::compiler {
 
@@ -31,10 +32,15 @@ Work count_work(const TileProblem& p, const StagedTensors& staged, const TmaSche
   // The copy engine takes as long for a short row as for one of 64 bytes, and for what another block sends it.
   work[Level2Bytes] =
       patch_pixels * real(std::max<int64_t>(s.chunk_bytes, 64)) + weights + place * real(std::ssize(staged.operands));
+  if (real(table.most_taps()) * phases > real(table.taps())) {
+    work[DriftingBytes] =
+        (weights / real(s.cluster_blocks) + patch_pixels * real(s.chunk_bytes)) * cold_share(p.weight_bytes(), jobs);
+  }
   work[PatchTrips] = patches / real(s.patch_slots - 1);
   // Some of the ring is always being read, and in a cluster one more stage waits for the other block.
   work[WeightTrips] = s.keeps_weights ? 0 : stages / (real(s.weight_slots) - 1 - 0.75 * real(s.cluster_blocks));
   work[Bytes] = p.bytes;
+  if (s.keeps_weights && s.channel_tiles > 1 && p.group_outputs % kJobChannels != 0) work[RereadBytes] = p.bytes;
 
   // What is not staged goes element by element, in runs of at most a warp's 8 pixels or 8 channels.
   const double elements = jobs * cells * real(std::min(kJobChannels, round_up(p.group_outputs, 16)));
@@ -45,6 +51,13 @@ Work count_work(const TileProblem& p, const StagedTensors& staged, const TmaSche
   const double runs = p.output_elements() * unstaged_results / 8;
   work[table.cell[2] > 1 && p.stores_planes() ? OpenSeams : Seams] =
       runs * (p.stores_planes() ? real(table.cell[2]) : 1);
+  // A staged result leaves pixel by pixel where other jobs have the neighbouring channels or pixels.
+  if (s.channel_tiles > 1 || table.cell[2] > 1) {
+    const double pieces = p.output_elements() / real(p.channels()) * real(s.channel_tiles * std::ssize(staged.results));
+    const int64_t row = p.group_outputs * static_cast<int64_t>(size);
+    work[Pieces] = pieces;
+    if (row % 128 != 0) work[row % kSectorBytes != 0 ? OpenSeams : Seams] += pieces;
+  }
   work[OwnStores] = elements * unstaged_results * 8 / workers;
 
   const double of_thread =

@@ -1,0 +1,45 @@
+#include <doctest/doctest.h>
+#include <llvm/ADT/StringExtras.h>
+
+#include "ir/spec/reader.h"
+#include "ir/text.h"
+#include "tests/support/checks.h"
+#include "tests/support/files.h"
+#include "tests/support/trials.h"
+
+namespace upfuse::test {
+namespace {
+
+/// From the first line of a card's timings.
+compiler::Target target_of(llvm::StringRef timings) {
+  llvm::SmallVector<llvm::StringRef> fields;
+  timings.split('\n').first.split(fields, '\t');
+  compiler::Target target = compiler::Target::named(fields[1].str());
+  target.multiprocessors = std::stoi(fields[2].str());
+  target.memory_bytes_per_second = std::stod(fields[4].str());
+  return target;
+}
+
+}  // namespace
+
+TEST_SUITE("fitted_cards") {
+  TEST_CASE("on each fitted card, a core pipeline gets a schedule that has been timed there") {
+    const std::string layers = read_text(source_path("tools/fit/layers.jsonl"));
+    int count = 0;
+    for (const char* card : {"h100", "h200"}) {
+      const std::string timings = read_text(source_path(str("tools/fit/", card, ".tsv")));
+      int line = -1;
+      for (const llvm::StringRef layer : llvm::split(layers, '\n')) {
+        ++line;
+        if (!layer.contains("specs/core/")) continue;
+        ++count;
+        const compiler::Plan plan = plan_for(ir::read_spec(layer.str(), "layer"), "", target_of(timings));
+        const std::string key = str("\n", line, "\tconv\t", plan.steps.at(0).schedule, "\t");
+        CHECK_MESSAGE(contains(timings, key), str("run tools/fit/fit.py for the ", card, ", which has not timed", key));
+      }
+    }
+    CHECK(count == 10);
+  }
+}
+
+}  // namespace upfuse::test
