@@ -3,10 +3,10 @@
     python tools/fit/fit.py build --measure     times schedules on this machine's card, and fits
     python tools/fit/fit.py build               fits to the timings that are there
 
-layers.jsonl holds random layers from tools/bench/layers.py, the specs of specs/, and random chains. Every fifth random
-one is set aside. The card's rates go to compiler/kernels/rates.inc. Timings of other cards of its architecture count
-too, which steadies the rates. A fit favours the untimed schedules that it is wrong about, so --measure times and
-fits in rounds, until every choice has been timed.
+layers.jsonl holds random layers from tools/bench/layers.py, the specs of specs/, layers of whole decoders, and random
+chains. Every fifth random one is set aside. The card's rates go to compiler/kernels/rates.inc. Timings of other cards
+of its architecture count too, which steadies the rates. A fit favours the untimed schedules that it is wrong about, so
+--measure times and fits in rounds, until every choice has been timed.
 """
 
 from __future__ import annotations
