@@ -40,11 +40,9 @@ class TileCounter {
     work_[CacheLines] += link.scattered * rows_ * real(link.outputs) / 8;
     if (s_.weight_slots > 0 && !s_.takes_turns)
       work_[WeightTrips] += weights / real((s_.weight_slots - 2) * layout_.stage_bytes);
-    // With turns, the link before keeps its slots until its end.
-    const Link& before = chain_.links[(index + chain_.links.size() - 1) % chain_.links.size()];
-    if (s_.weight_slots > 0 && s_.takes_turns &&
-        layout_.stages(before, s_) + layout_.stages(link, s_) > s_.weight_slots)
-      work_[LinkWaits] += 2;
+    // With turns, no other worker multiplies during the short wait for each stage.
+    if (s_.weight_slots > 0 && s_.takes_turns)
+      work_[LinkWaits] += real(layout_.stages(link, s_) * s_.batches * s_.workers) / 12;
 
     const double of_value = link.cost + 1.5 + tensors + real(std::ssize(link.earlier) * (1 + s_.batches)) +
                             4 * link.scattered + 0.2 * real(std::ssize(link.per_channel));
