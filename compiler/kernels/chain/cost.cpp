@@ -41,12 +41,13 @@ class TileCounter {
     if (s_.weight_slots > 0 && !s_.takes_turns)
       work_[WeightTrips] += weights / real((s_.weight_slots - 2) * layout_.stage_bytes);
     // With turns, no other worker multiplies during the short wait for each stage.
+    constexpr double kStagesPerWait = 12;
+    const double turns = real(s_.batches * s_.workers);
     if (s_.weight_slots > 0 && s_.takes_turns)
-      work_[LinkWaits] += real(layout_.stages(link, s_) * s_.batches * s_.workers) / 12;
+      work_[LinkWaits] += real(layout_.stages(link, s_)) * turns / kStagesPerWait;
 
     const double of_value = link.cost + 1.5 + tensors + real(std::ssize(link.earlier) * (1 + s_.batches)) +
                             4 * link.scattered + 0.2 * real(std::ssize(link.per_channel));
-    const double turns = real(s_.batches * s_.workers);
     const double instructions = rows_ * (columns * of_value + 12 * tensors) / kInstructionsPerCycle + 50 * turns;
     work_[Instructions] += instructions + 3 * products;
     // With turns, an epilogue holds the tensor cores up only while the other workers have theirs too. A link that
