@@ -205,10 +205,13 @@ class Fuser {
     /// A tensor that it reads, and whether one element needs others too. A weight for each channel does not count.
     NodeId source = -1;
     bool has_more_sources = false;
+    /// It reads only the model's inputs, all at its own place.
+    bool combines_inputs = false;
   };
 
   [[nodiscard]] Effort effort_of(const Node& node, const std::vector<Effort>& efforts) const {
     Effort effort{own_cost(node), node.as<Window>() != nullptr};
+    effort.combines_inputs = node.as<Pointwise>() != nullptr;
     // All channels of a pixel come from one piece.
     const bool joins_pixels = node.as<Concat>() != nullptr && node.as<Concat>()->axis > 1;
     for (const NodeId operand : std::set(node.operands.begin(), node.operands.end())) {
@@ -219,6 +222,7 @@ class Fuser {
       effort.instructions += part.instructions;
       effort.pools |= part.pools;
       if (is_weight && (read.shape.empty() || read.shape.back() == 1)) continue;
+      effort.combines_inputs &= part.combines_inputs && read.shape == node.shape;
       effort.has_more_sources |=
           part.has_more_sources || (!joins_pixels && effort.source >= 0 && effort.source != part.source);
       effort.source = part.source;
@@ -237,8 +241,10 @@ class Fuser {
 
   [[nodiscard]] bool is_dear(NodeId id, const Effort& effort) const {
     const std::vector<NodeId>& users = users_[id];
-    // Loaders have too few registers for several tensors, and the copy engine takes only what is stored.
-    if (effort.has_more_sources && is_convolved_input(id)) return true;
+    // Loaders have few registers for several tensors, and the copy engine takes only what is stored. Where the pass
+    // would only copy the model's inputs for one convolution, that convolution's search weighs it.
+    if (effort.has_more_sources && is_convolved_input(id) && !(effort.combines_inputs && users.size() == 1))
+      return true;
     const bool repeated = !is_half_resized(id) && llvm::any_of(users, [&](NodeId user) { return repeats(user, id); });
     const bool unrolled = llvm::any_of(users, [&](NodeId user) { return group_of_[user] >= 0; });
     if (effort.instructions > kMaxInlineCost) return true;
@@ -250,8 +256,8 @@ class Fuser {
   void add_maps() {
     std::vector<Effort> efforts;
     for (NodeId id = 0; id < graph_.size(); ++id) {
-      efforts.push_back({.source = id});
       const Node& node = graph_[id];
+      efforts.push_back({.source = id, .combines_inputs = node.as<Argument>() != nullptr && !node.known_at_bind});
       if (group_of_[id] >= 0 || node.operands.empty()) continue;
       const Effort effort = effort_of(node, efforts);
       if (is_dear(id, effort) || is_output_[id] || has_empty_pieces(node) || is_shared(id)) {

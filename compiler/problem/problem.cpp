@@ -51,6 +51,8 @@ KernelProblem::Reads KernelProblem::reads_of(const std::vector<NodeId>& nodes, c
     llvm::append_range(open, node.operands);
   }
   llvm::stable_sort(reads.operands, [&](BufferId a, BufferId b) { return bytes_of({a}) > bytes_of({b}); });
+  const auto has_same_shape = [&](BufferId id) { return operands[id].shape == graph[nodes[0]].shape; };
+  reads.tensors = std::max<int64_t>(1, llvm::count_if(reads.operands, has_same_shape));
   return reads;
 }
 

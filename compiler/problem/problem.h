@@ -32,6 +32,8 @@ struct KernelProblem {
     /// The largest comes first. Those that follow from the weights are left out.
     std::vector<BufferId> operands;
     double cost = 0;
+    /// How many of them have the first node's shape, so that each of its elements has a load of its own; at least 1.
+    int64_t tensors = 1;
   };
   [[nodiscard]] Reads reads_of(const std::vector<ir::NodeId>& nodes, const std::vector<ir::NodeId>& given = {}) const;
   [[nodiscard]] double bytes_of(const std::vector<BufferId>& ids) const;

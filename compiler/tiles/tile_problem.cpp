@@ -91,6 +91,7 @@ TileProblem::TileProblem(const KernelProblem& problem)
   if (convolves) describe_convolution(*this, *problem.anchor().as<Convolution>(), problem.graph[source].shape);
   const KernelProblem::Reads reads = problem.reads_of({source});
   prologue_cost = reads.cost;
+  input_tensors = reads.tensors;
   input_channels_last = !reads.operands.empty() && !problem.operands[reads.operands[0]].has_order(Layout::Contiguous);
   if (convolves) bytes += weight_bytes();
   // Of a tensor that is cropped on the way, only a part is read.

@@ -44,6 +44,8 @@ struct TileProblem {
   DType dtype = DType::Float32;
   bool allows_tensor_cores = true;
   bool input_channels_last = false;
+  /// The loads that one element of the input takes.
+  int64_t input_tensors = 1;
 
   /// A job must hold whole boxes of this size, and all channels if `reduces_channels`.
   Triple pool{1, 1, 1};

@@ -105,6 +105,21 @@ TEST_SUITE("fusion") {
     }
   }
 
+  TEST_CASE("two inputs of one shape are combined in a convolution's loads, unless another op reads that too") {
+    const auto kernels_with = [](const std::string& mask, const std::string& tail) {
+      const ir::Spec spec =
+          ir::read_spec(str("{inputs: {x: [2, 32, 900], mask: ", mask, "}, ops: [mul: {other: mask, name: m}, ",
+                            "conv: {out_channels: 1, kernel_size: 3, padding: 1}, ", tail, "]}"),
+                        "test");
+      const Plan plan = plan_for(spec, "wgmma", {});
+      CHECK(agrees(spec, plan));
+      return kernels_of(plan);
+    };
+    CHECK(kernels_with("[2, 32, 900]", "") == "conv");
+    CHECK(kernels_with("[2, 32, 900]", "add: m").starts_with("load, conv"));
+    CHECK(kernels_with("[2, 32, 1]", "") == "load, conv");
+  }
+
   TEST_CASE("a map stores the borders that a convolution wants, and other readers take the inside") {
     const std::string conv = "conv: {out_channels: 16, kernel_size: 3";
     const std::string start =

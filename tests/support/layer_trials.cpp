@@ -72,6 +72,14 @@ std::vector<std::pair<std::string, Layer>> rare_schedules() {
   };
 }
 
+/// The first convolution computes its input from two tensors, and the padding must stay zero.
+Layer masked_pair() {
+  const std::string second = "conv: {out_channels: 24, kernel_size: 3, padding: 1}, ";
+  return {"dims: {w: 14}, inputs: {x: [2, 24, 9, w], mask: [2, 24, 9, w]}",
+          "mul: mask, add: 0.5, " + conv(24, "kernel_size: 3, padding: 1") + "relu, " + second + "add: mask",
+          {{14}, {1}, {33}}};
+}
+
 }  // namespace
 
 std::vector<Trial> layer_trials(int schedules) {
@@ -85,6 +93,9 @@ std::vector<Trial> layer_trials(int schedules) {
   };
   for (const Layer& layer : layers()) add("tma", "layout: channels_last, ", layer);
   for (const auto& [words, layer] : rare_schedules()) add(words, "", layer);
+  for (const std::string engine : {"tma", "wgmma", "mma", "fma", "chain"}) {
+    for (const std::string keys : {"", "layout: channels_last, "}) add(engine, keys, masked_pair());
+  }
   return trials;
 }
 

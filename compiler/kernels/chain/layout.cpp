@@ -43,7 +43,8 @@ void ChainLayout::place_patches(const Chain& chain, const ChainSchedule& s) {
     patch.sweeps = ceil_div(patch.planes * patch.plane_rows * s.chunk_units(reader), 32 * s.loader_warps());
     // A unit takes four registers, or one for each of its channels. Dear ops also have weights to keep.
     const int64_t room = std::min<int64_t>(s.loader_registers() - (load.cost > 4 ? 40 : 28), 32) - s.spared_registers;
-    const int64_t most = std::max<int64_t>(1, room / (load.is_channels_last ? 4 : 16 / chain.element_bytes()));
+    const int64_t most =
+        std::max<int64_t>(1, room / load.tensors / (load.is_channels_last ? 4 : 16 / chain.element_bytes()));
     patch.batch = ceil_div(patch.sweeps, ceil_div(patch.sweeps, most));
     patch_bytes = std::max(patch_bytes, round_up(patch.unit_rows * s.chunk_units(reader) * 16, 128));
     patches.push_back(patch);

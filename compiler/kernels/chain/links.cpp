@@ -101,7 +101,7 @@ class Linker {
       const KernelProblem::Reads reads = problem_.reads_of({input});
       const bool is_channels_last =
           !reads.operands.empty() && !problem_.operands[reads.operands[0]].has_order(Layout::Contiguous);
-      chain_.loads.push_back({input, reader, reader, link.reads(), reads.cost, is_channels_last, {}});
+      chain_.loads.push_back({input, reader, reader, link.reads(), reads.cost, reads.tensors, is_channels_last, {}});
       if (is_channels_last && problem_.operands[reads.operands[0]].shape == graph_[input].shape)
         chain_.loads.back().tensor = {reads.operands[0], problem_.operands[reads.operands[0]]};
     }

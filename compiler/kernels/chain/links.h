@@ -49,6 +49,7 @@ struct Load {
   size_t first_reader, last_reader;
   Stretch stretch;
   double cost;
+  int64_t tensors;
   bool is_channels_last;
   /// The stored tensor that it follows from pixel by pixel, if there is one.
   std::optional<Stored> tensor;

@@ -25,12 +25,13 @@ void count_patches(TileCost& cost, const TileProblem& p, const TensorCoreSchedul
   const Feeding& feeding = s.feeding;
   const double patches = feeding.keeps_patch ? real(s.slices) : cost.jobs;
   const double bytes = patches * real(s.tiles->patch_rows * feeding.chunks * feeding.loaded_units * 16);
+  const double loaded = bytes * real(p.input_tensors);
   const bool along_channels = p.input_vector() > 1;
   const double size = real(static_cast<int64_t>(size_of(p.dtype)));
   const double pixels = real(s.tiles->pixel_vector);
   // What a loader does for one unit of each of the pixels that it takes together.
   const double values = 16 / size * pixels;
-  const double loads = values / pixels / real(p.input_vector());
+  const double loads = values / pixels / real(p.input_vector()) * real(p.input_tensors);
   const double units = bytes / 16 / pixels;
   const double run = along_channels ? real(feeding.loaded_units * 16) : 0;
   const double spread = p.input_channels_last ? real(p.groups * p.group_inputs) : 1;
@@ -40,12 +41,12 @@ void count_patches(TileCost& cost, const TileProblem& p, const TensorCoreSchedul
   cost[SharedAccesses] += bytes / kSharedBytesPerCycle;
   cost[CacheLines] += units / 32 * loads * lines;
   // Each of the stretches of a strided patch touches all sectors.
-  cost[Level2Bytes] += along_channels ? bytes * std::max(1.0, kSectorBytes / (real(p.group_inputs) * size))
-                                      : bytes * real(s.cells.step[2]);
+  cost[Level2Bytes] += along_channels ? loaded * std::max(1.0, kSectorBytes / (real(p.group_inputs) * size))
+                                      : loaded * real(s.cells.step[2]);
   // A miss fetches 256 bytes, of which a slice of one group uses a part.
-  if (along_channels && p.groups > 1) cost[Pieces] += bytes / (real(p.group_inputs) * size);
+  if (along_channels && p.groups > 1) cost[Pieces] += loaded / (real(p.group_inputs) * size);
   // Loads in flight need room in the L1 cache.
-  if ((s.shared_bytes + 1024) * s.blocks_per_sm > target.shared_bytes + 1024 - (32 << 10)) cost[StarvedBytes] += bytes;
+  if ((s.shared_bytes + 1024) * s.blocks_per_sm > target.shared_bytes + 1024 - (32 << 10)) cost[StarvedBytes] += loaded;
 
   const double loaders = real(feeding.loader_warps * 32);
   const double rows = real(s.tiles->patch_rows) / pixels * (along_channels ? real(feeding.loaded_units) : 1);
@@ -71,7 +72,7 @@ void count_weights(TileCost& cost, const TileProblem& p, const TensorCoreSchedul
   }
   const double streamed = bytes / real(s.teams());
   cost[SharedAccesses] += streamed / kSharedBytesPerCycle * (feeding.weights == Feeding::Bulk ? 1 : 2);
-  cost[Level2Bytes] += streamed / real(s.cluster_blocks);
+  cost[Level2Bytes] += streamed;
   const double rounds = cost.tiles * real(s.slices) / real(s.teams() * s.blocks_per_sm * target.multiprocessors);
   cost[ColdWeights] = streamed / real(s.cluster_blocks) * cold_share(p.weight_bytes(), rounds);
   // Some of the ring is always being read, and in a cluster one more stage waits for the other block.

@@ -32,7 +32,7 @@ bool plan_loads(const TileProblem& problem, TensorCoreSchedule& schedule) {
   const int64_t rest = rows % sweep_rows;
   const int64_t items = rows / sweep_rows * units + (rest > 0 ? ceil_div(units, sweep_rows / rest) : 0);
   const int64_t own_rows = ceil_div(rows, sweep_rows);
-  const int64_t unit_registers = along_channels || problem.dtype == DType::Float32 ? 4 : 8;
+  const int64_t unit_registers = (along_channels || problem.dtype == DType::Float32 ? 4 : 8) * problem.input_tensors;
   const int64_t room =
       (std::min<int64_t>(feeding.feeder_registers, 128) - kLoaderOverhead - 3 * own_rows) / unit_registers;
   if (own_rows > kMaxRowsPerLoader || room < 1) return false;
