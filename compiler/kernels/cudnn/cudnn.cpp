@@ -52,16 +52,20 @@ NodeId fit_to_cudnn(Graph& graph, const Node& node, CudnnCall& call) {
 
 /// In cycles of the busiest multiprocessor, for all but depthwise convolutions.
 double cycles_of_tiles(const TileProblem& p, double taps, const Target& target) {
-  constexpr int64_t kTilePixels = 128, kTileChannels = 64, kLeastGroup = 32;
+  constexpr int64_t kTilePixels = 128, kTileChannels = 64, kLeastGroup = 32, kChunkBytes = 128;
+  const auto size = static_cast<int64_t>(size_of(p.dtype));
   const double pixels = p.output_elements() / real(p.channels());
   // It has engines that take several small, square groups as one.
   const bool packs_groups =
       p.group_inputs == p.group_outputs && p.group_inputs >= 4 && kLeastGroup % p.group_inputs == 0;
   const int64_t groups = packs_groups ? ceil_div(p.channels(), kLeastGroup) : p.groups;
   const double tiles = std::ceil(pixels / kTilePixels) * real(groups * ceil_div(p.group_outputs, kTileChannels));
-  const double depth = taps * real(round_up(p.group_inputs, p.groups > 1 ? kLeastGroup : 8));
-  const double rate = p.allows_tensor_cores ? target.tensor_rate * 4 / real(static_cast<int64_t>(size_of(p.dtype)))
-                                            : kInstructionsPerCycle;
+  const int64_t chunk = p.allows_tensor_cores ? kChunkBytes / size : 8;
+  const double depth = taps * real(round_up(p.group_inputs, p.groups > 1 ? kLeastGroup : chunk));
+  // With a single tile of channels, loading the inputs takes twice as long as multiplying them.
+  const double share = p.groups == 1 && p.group_outputs <= kTileChannels ? 0.5 : 1;
+  // Without tensor cores, a fifth of the instructions are not multiply-adds.
+  const double rate = p.allows_tensor_cores ? target.tensor_rate * 4 / real(size) * share : kInstructionsPerCycle * 0.8;
   return std::ceil(tiles / target.multiprocessors) * kTilePixels * kTileChannels * depth / rate;
 }
 
