@@ -120,6 +120,19 @@ TEST_SUITE("fusion") {
     CHECK(kernels_with("[2, 32, 1]", "") == "load, conv");
   }
 
+  TEST_CASE("the tensor cores serve a sum of more inputs than a loader has registers for") {
+    std::string inputs = "x: [1, 16, 70]";
+    std::string sums;
+    for (int i = 0; i < 16; ++i) {
+      inputs += str(", t", i, ": [1, 16, 70]");
+      sums += str("add: t", i, ", ");
+    }
+    const ir::Spec spec = ir::read_spec(
+        str("{dtype: float16, inputs: {", inputs, "}, ops: [", sums, "conv: {out_channels: 8, kernel_size: 3}]}"),
+        "test");
+    for (const std::string engine : {"wgmma", "mma"}) CHECK(agrees(spec, plan_for(spec, engine)));
+  }
+
   TEST_CASE("a map stores the borders that a convolution wants, and other readers take the inside") {
     const std::string conv = "conv: {out_channels: 16, kernel_size: 3";
     const std::string start =

@@ -62,9 +62,8 @@ double cycles_of_tiles(const TileProblem& p, double taps, const Target& target) 
   const double tiles = std::ceil(pixels / kTilePixels) * real(groups * ceil_div(p.group_outputs, kTileChannels));
   const int64_t chunk = p.allows_tensor_cores ? kChunkBytes / size : 8;
   const double depth = taps * real(round_up(p.group_inputs, p.groups > 1 ? kLeastGroup : chunk));
-  // With a single tile of channels, loading the inputs takes twice as long as multiplying them.
+  // As timed, it reaches half of its rate with a single tile of channels, and 0.8 without tensor cores.
   const double share = p.groups == 1 && p.group_outputs <= kTileChannels ? 0.5 : 1;
-  // Without tensor cores, a fifth of the instructions are not multiply-adds.
   const double rate = p.allows_tensor_cores ? target.tensor_rate * 4 / real(size) * share : kInstructionsPerCycle * 0.8;
   return std::ceil(tiles / target.multiprocessors) * kTilePixels * kTileChannels * depth / rate;
 }

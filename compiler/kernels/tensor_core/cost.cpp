@@ -72,6 +72,7 @@ void count_weights(TileCost& cost, const TileProblem& p, const TensorCoreSchedul
   }
   const double streamed = bytes / real(s.teams());
   cost[SharedAccesses] += streamed / kSharedBytesPerCycle * (feeding.weights == Feeding::Bulk ? 1 : 2);
+  // What the cluster's other block sends takes as long to arrive.
   cost[Level2Bytes] += streamed;
   const double rounds = cost.tiles * real(s.slices) / real(s.teams() * s.blocks_per_sm * target.multiprocessors);
   cost[ColdWeights] = streamed / real(s.cluster_blocks) * cold_share(p.weight_bytes(), rounds);
