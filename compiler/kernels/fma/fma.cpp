@@ -21,8 +21,9 @@ void count_multiplies(TileCost& cost, const TileProblem& p, const Tiling& t) {
     taps *= taps_of_phase;
   }
   const double products = cost.values * taps * real(p.group_inputs);
-  const double inputs = cost.jobs * threads * offsets *
-                        real(t.rows * p.group_inputs * p.input_tensors * (t.mixes_groups ? t.columns() : 1));
+  // A thread has a window of inputs for each of its cells, and for each channel where it mixes groups.
+  const int64_t windows = t.rows * (t.mixes_groups ? t.columns() : 1);
+  const double inputs = cost.jobs * threads * offsets * real(windows * p.group_inputs * p.input_tensors);
   // Unrolled, a weight serves the same tap of the cells that repeat in the pass.
   const auto repeats_along = [&](size_t axis) {
     return std::max(1.0, real(t.cells.pass[axis]) / real(p.axes[axis].up));
@@ -41,10 +42,9 @@ void count_multiplies(TileCost& cost, const TileProblem& p, const Tiling& t) {
   const double batch = unrolls_taps(p, t) && p.group_inputs <= 4 ? 32 : std::min(32.0, real(t.rows) * 2 * line);
   const double lines = real((t.cells.last_offset[0] - t.cells.first_offset[0] + 1) *
                             (t.cells.last_offset[1] - t.cells.first_offset[1] + 1));
-  // In planes of their own, ptxas goes through the lines of one cell and channel before it loads for the next.
+  // In planes of their own, ptxas goes through the lines of one window before it loads for the next.
   const bool has_own_planes = p.groups > 1 && p.group_inputs == 1 && !p.input_channels_last && lines > 1;
-  const double sweeps = has_own_planes ? real(t.rows * (t.mixes_groups ? t.columns() : 1)) : 1;
-  cost[OwnLoads] += cost.jobs + inputs / vector / threads / batch * sweeps;
+  cost[OwnLoads] += cost.jobs + inputs / vector / threads / batch * (has_own_planes ? real(windows) : 1);
   // Neighbouring rows of cells run in other blocks, so each brings its halo from the L2 cache.
   const double width = cost.cells * real(t.cells.step[2]) + real(t.cells.last_offset[2] - t.cells.first_offset[2]);
   const double channels =

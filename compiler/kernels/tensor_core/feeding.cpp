@@ -32,10 +32,11 @@ bool plan_loads(const TileProblem& problem, TensorCoreSchedule& schedule) {
   const int64_t rest = rows % sweep_rows;
   const int64_t items = rows / sweep_rows * units + (rest > 0 ? ceil_div(units, sweep_rows / rest) : 0);
   const int64_t own_rows = ceil_div(rows, sweep_rows);
-  const int64_t unit_registers = (along_channels || problem.dtype == DType::Float32 ? 4 : 8) * problem.input_tensors;
+  const int64_t tensor_registers = along_channels || problem.dtype == DType::Float32 ? 4 : 8;
+  const int64_t unit_registers = tensor_registers * problem.input_tensors;
   const int64_t free = std::min<int64_t>(feeding.feeder_registers, 128) - kLoaderOverhead - 3 * own_rows;
   // The tensors of a single unit can be loaded one after another.
-  if (own_rows > kMaxRowsPerLoader || free < unit_registers / problem.input_tensors) return false;
+  if (own_rows > kMaxRowsPerLoader || free < tensor_registers) return false;
   const int64_t room = std::max<int64_t>(1, free / unit_registers);
   // The longer the unrolled loop, the more addresses ptxas works out ahead and spills.
   const double chunk_length = static_cast<double>(items * unit_registers) / 4 * (1 + problem.prologue_cost / 8) *
