@@ -100,7 +100,7 @@ std::string Work::text(const Target& target) const {
 
 bool has_fitted_rates(const Target& target) {
   const Rates& rates = rates_for(target);
-  return rates.architecture == target.architecture && rates.timed_on == target.machine();
+  return target.stand_in == 0 && rates.architecture == target.architecture && rates.timed_on == target.architecture;
 }
 
 double seconds_to_move(double bytes, const Target& target) {

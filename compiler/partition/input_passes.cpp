@@ -28,15 +28,13 @@ class PassJoiner {
     for (Fusion& fusion : fusions_) {
       if (fusion.group.kind != Group::Tile) continue;
       const Input input = input_of(fusion.group.anchor);
-      if (!input.results.empty() && wants_pass(fusion, input)) chosen.emplace_back(&fusion, input);
+      if (!input.results.empty()) chosen.emplace_back(&fusion, input);
+      candidates_.insert(input.results.begin(), input.results.end());
     }
+    std::erase_if(chosen, [&](const auto& each) { return !wants_pass(*each.first, each.second); });
     for (const auto& [reader, input] : chosen) {
       reader->needs_pass = true;
-      for (const NodeId id : input.results) {
-        Fusion& writer = *writers_.at(id);
-        std::erase(writer.stored, id);
-        if (writer.group.kind != Group::Map) store_sources(writer, id);
-      }
+      for (const NodeId id : input.results) leave_to_pass(*writers_.at(id), id);
     }
     std::erase_if(fusions_, [](const Fusion& f) { return f.group.kind == Group::Map && f.stored.empty(); });
   }
@@ -116,6 +114,10 @@ class PassJoiner {
       reader.computed_again = input.moves;
       reader.computed_again.insert(input.results.begin(), input.results.end());
     }
+    // The next layer mostly decides alike, and then applies this one's norm.
+    for (const NodeId id : std::vector(reader.stored)) {
+      if (candidates_.contains(id)) leave_to_pass(reader, id);
+    }
     if (!draft_) draft_.emplace(spec_, graph_, fusions_);
     const KernelProblem problem = draft_->task_of(reader).problem;
     const auto [answer, is_new] = answers_.try_emplace(describe(problem));
@@ -124,7 +126,9 @@ class PassJoiner {
   }
 
   /// The pass computes `result` from the reductions on, so the writer stores what goes into that.
-  void store_sources(Fusion& writer, NodeId result) const {
+  void leave_to_pass(Fusion& writer, NodeId result) const {
+    std::erase(writer.stored, result);
+    if (writer.group.kind == Group::Map) return;
     const std::set<NodeId> passed_on = after_reductions(writer.group);
     std::set<NodeId> seen;
     const std::vector<NodeId>& first = graph_[result].operands;
@@ -150,6 +154,8 @@ class PassJoiner {
   std::vector<std::vector<NodeId>> users_;
   std::vector<bool> is_convolved_;
   std::map<NodeId, Fusion*> writers_;
+  /// The results that some pass could compute.
+  std::set<NodeId> candidates_;
   std::optional<Partitioner> draft_;
   std::map<std::string, bool> answers_;
 };

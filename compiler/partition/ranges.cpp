@@ -61,6 +61,8 @@ struct Spread {
   std::optional<NodeId> variance = {};
   /// It has one channel for that many of the subject.
   int64_t channel_block = 1;
+  /// Without one the norm makes NaN of the zeros that fill a stream's window, and F(4,3) would spread that.
+  bool has_epsilon = false;
 };
 
 class Analysis {
@@ -127,6 +129,7 @@ class Analysis {
     } else if (uncopied(id) == id && !((node.is("add") || node.is("maximum")) && value >= 0 && spread.power > 0)) {
       return {};
     }
+    spread.has_epsilon |= (node.is("add") || node.is("maximum")) && value > 0;
     return spread;
   }
 
@@ -145,7 +148,7 @@ class Analysis {
       const auto found = spreads_.find(node.operands[1 - side]);
       if (found == spreads_.end()) continue;
       const Spread& spread = found->second;
-      if (spread.power == (node.is("mul") ? -1 : 1) && spread.channel_block == 1 &&
+      if (spread.power == (node.is("mul") ? -1 : 1) && spread.channel_block == 1 && spread.has_epsilon &&
           is_subject(uncopied(node.operands[side]), spread))
         return number(spread.factor);
     }

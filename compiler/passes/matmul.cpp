@@ -33,11 +33,14 @@ NodeId in_shares(Graph& graph, NodeId id, const Size& depth, int64_t shares) {
 }
 
 /// Above 1 where the sums are long, and too few to fill a card.
-int64_t count_shares(const Shape& shape, const Size& depth) {
-  constexpr int64_t kTile = 128, kEnoughTiles = 256, kShortestShare = 256, kFewestShares = 4;
+int64_t count_shares(const Shape& shape, const Size& depth, bool has_tensor_cores) {
+  // Without tensor cores a block is small and slow, and several of them hide each other's loads.
+  const int64_t tile = has_tensor_cores ? 128 : 64, enough_tiles = has_tensor_cores ? 256 : 1024;
+  const int64_t shortest_share = has_tensor_cores ? 256 : 32;
+  constexpr int64_t kFewestShares = 4;
   Ints tiles = hints(shape);
-  for (int64_t& size : std::span(tiles).last(2)) size = ceil_div(size, kTile);
-  const int64_t shares = std::min(kEnoughTiles / product(tiles), depth.hint() / kShortestShare);
+  for (int64_t& size : std::span(tiles).last(2)) size = ceil_div(size, tile);
+  const int64_t shares = std::min(enough_tiles / product(tiles), depth.hint() / shortest_share);
   return shares >= kFewestShares && shape.size() < 2 + MatMul::kMostBatchAxes ? shares : 1;
 }
 
@@ -54,7 +57,7 @@ NodeId multiply_matrices(Graph& graph, const MatMulOp& op, NodeId x, const std::
   }
   const NodeId right = transposed(graph, other);
   const Size depth = graph[left].shape.back();
-  const int64_t shares = count_shares(shape, depth);
+  const int64_t shares = count_shares(shape, depth, matmul.allows_tensor_cores);
   if (shares == 1) return graph.add({matmul, {left, right, addend}, shape, op.dtype});
 
   Shape shared = shape;

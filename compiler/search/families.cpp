@@ -4,9 +4,10 @@
 
 namespace upfuse::compiler {
 
-// The rates hold no timing of it, and credit it with gains on layers that it slows down.
+// The words of a direct schedule must not also fit one of Winograd's.
 bool takes_winograd(const Choices& wanted) {
-  return llvm::any_of(wanted.list, [](const Choice& choice) { return choice.key == "winograd"; });
+  const auto names_it = [](const Choice& choice) { return choice.key == "winograd" || choice.key == "outputs"; };
+  return wanted.list.empty() || llvm::any_of(wanted.list, names_it);
 }
 
 std::vector<Family> families_for(const KernelProblem& problem, const Target& target, const Choices& wanted) {

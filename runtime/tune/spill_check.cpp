@@ -14,16 +14,6 @@ constexpr size_t kMostTries = 12;
 /// A variant frees a few dozen registers at most.
 constexpr int64_t kCurableBytes = 160;
 
-/// A few registers that a job puts aside cost nothing beside a long sum, whose kernels are also the slowest to compile.
-/// That has been timed only with wgmma, whose operands need no registers.
-int64_t harmless_bytes(const compiler::KernelProblem& problem, const compiler::Target& target) {
-  constexpr double kLongSum = 2048;
-  constexpr int64_t kFewBytes = 64;
-  if (!target.has_wgmma() || !problem.convolves() || problem.group.kind != compiler::Group::Tile) return 0;
-  const auto outputs = static_cast<double>(elements(problem.anchor().shape).hint());
-  return problem.graph.multiplies(problem.group.anchor) >= kLongSum * outputs ? kFewBytes : 0;
-}
-
 /// Whether it is so like those that have spilled that it would too. The last tries look further afield.
 bool is_hopeless(const compiler::Schedule& schedule, const std::vector<compiler::Schedule>& spilled) {
   constexpr int kMostOfShape = 2, kMostAsRoomy = 2;
@@ -41,6 +31,16 @@ bool is_hopeless(const compiler::Schedule& schedule, const std::vector<compiler:
 }
 
 }  // namespace
+
+// A few registers that a job puts aside cost nothing beside a long sum, whose kernels are also the slowest to compile.
+// That has been timed only with wgmma, whose operands need no registers.
+int64_t harmless_bytes(const compiler::KernelProblem& problem, const compiler::Target& target) {
+  constexpr double kLongSum = 2048;
+  constexpr int64_t kFewBytes = 64;
+  if (!target.has_wgmma() || !problem.convolves() || problem.group.kind != compiler::Group::Tile) return 0;
+  const auto outputs = static_cast<double>(elements(problem.anchor().shape).hint());
+  return problem.graph.multiplies(problem.group.anchor) >= kLongSum * outputs ? kFewBytes : 0;
+}
 
 compiler::KernelCode solve_without_spills(const compiler::KernelProblem& problem, const compiler::Target& target,
                                           const compiler::SearchOptions& options, const compiler::Solve& solve) {

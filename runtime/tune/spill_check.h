@@ -13,4 +13,7 @@ compiler::KernelCode solve_without_spills(const compiler::KernelProblem& problem
 compiler::KernelCode least_spilling(const compiler::Schedule& schedule, const compiler::Target& target,
                                     const compiler::Solve& solve);
 
+/// What a schedule may spill and still be taken.
+int64_t harmless_bytes(const compiler::KernelProblem& problem, const compiler::Target& target);
+
 }  // namespace upfuse::runtime

@@ -55,7 +55,10 @@ TEST_SUITE("fitted_cards") {
       CAPTURE(architecture);
       const compiler::Target card = compiler::Target::typical(architecture);
       const double multiplies_per_second = 2 * card.tensor_rate * card.multiprocessors * card.cycles_per_second;
-      CHECK(seconds("out_channels: 512, kernel_size: 3, padding: 1", card) > kInputs * 512 * 9 / multiplies_per_second);
+      CHECK(seconds("out_channels: 512, kernel_size: 5, padding: 2", card) >
+            kInputs * 512 * 25 / multiplies_per_second);
+      // F(2,3) leaves six of its nine multiplies.
+      CHECK(seconds("out_channels: 512, kernel_size: 3, padding: 1", card) > kInputs * 512 * 6 / multiplies_per_second);
       CHECK(seconds("out_channels: 8, kernel_size: 1", card) > 2 * kInputs * 0.9 / card.memory_bytes_per_second);
     }
   }

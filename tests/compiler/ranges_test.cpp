@@ -163,8 +163,9 @@ TEST_SUITE("ranges") {
     const compiler::Plan narrowed = plan("dtype: float32", block), as_written = plan("dtype: float32", block, false);
     check_contains(schedules_of(narrowed), "operands=float16");
     CHECK(narrowed.steps.size() == as_written.steps.size());
-    for (const compiler::Plan& other : {as_written, plan("dtype: float32, math: ieee", block),
-                                        plan("dtype: float32", "silu, " + conv), plan("dtype: bfloat16", block)})
+    for (const compiler::Plan& other :
+         {as_written, plan("dtype: float32, math: ieee", block), plan("dtype: float32", "silu, " + conv),
+          plan_for(spec_of("dtype: bfloat16", shape, block), "tma shares=1")})
       CHECK_FALSE(contains(schedules_of(other), "=float16"));
   }
 

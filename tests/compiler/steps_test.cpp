@@ -73,8 +73,11 @@ struct Work {
   std::string plan;
 };
 
-Work work_of(const ir::Spec& spec) {
-  const compiler::Plan plan = plan_for(spec, "", compiler::Target::named("sm_90"));
+/// Under these words no layer takes Winograd's products, which would change both counts.
+constexpr const char* kDirect = "shares=1";
+
+Work work_of(const ir::Spec& spec, const char* words = "") {
+  const compiler::Plan plan = plan_for(spec, words, compiler::Target::named("sm_90"));
   Work work{.plan = describe(plan)};
   for (const compiler::Step& step : plan.steps) {
     ++work.launches;
@@ -150,7 +153,7 @@ TEST_SUITE("steps") {
   TEST_CASE("a video's step computes each frame once, and copies only edges") {
     constexpr int64_t kFrame = int64_t{128} * 128 * 128, kPair = 128 * 128;
     for (const auto& [frames, mode] : {std::pair("2, 0", "constant"), {"2, 0", "replicate"}, {"1, 1", "replicate"}}) {
-      const Work step = work_of(steps_of(video(frames, mode, 128, 128), 2, 0).list[1].spec);
+      const Work step = work_of(steps_of(video(frames, mode, 128, 128), 2, 0).list[1].spec, kDirect);
       CHECK_MESSAGE(step.multiplies <= kPair * (2 * 2 + 2 * 4) * 27 * 128 * 128 + (2 + 4) * 16 * kFrame, step.plan);
       // The rows of a norm, and the edges that are shorter than their chunks.
       CHECK_MESSAGE(step.written <= (4 + 2 + 2 + 2) * kFrame, step.plan);
@@ -163,7 +166,7 @@ TEST_SUITE("steps") {
       const ir::Steps steps = steps_of(video("1, 1", mode, 128, 128), 2, 0);
       REQUIRE(steps.list.size() == 3);
       CHECK(steps.ends);
-      const Work usual = work_of(steps.list[1].spec), last = work_of(steps.list[2].spec);
+      const Work usual = work_of(steps.list[1].spec, kDirect), last = work_of(steps.list[2].spec, kDirect);
       CHECK_MESSAGE(last.multiplies == usual.multiplies, last.plan);
       CHECK_MESSAGE(last.written == usual.written, last.plan);
     }

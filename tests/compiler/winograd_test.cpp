@@ -54,8 +54,23 @@ TEST_SUITE("winograd") {
     CHECK(multiplies_of(make_plan(layer("dtype: bfloat16", shape, 96, norm), {}, asked)) ==
           doctest::Approx(96.0 * 96 * 27 * 4 * 32 * 32 / 2));
     for (const ir::Spec& spec : {layer("dtype: bfloat16", shape, 96), layer("dtype: float16", shape, 96, norm),
-                                 layer("dtype: float32", shape, 96, norm)})
+                                 layer("dtype: float32", shape, 96, norm),
+                                 layer("dtype: bfloat16", shape, 96, "rms_norm: {dim: 1, eps: 0}, ")})
       CHECK_THROWS_AS(compiler::make_plan(spec, {}, asked), compiler::NoSchedule);
+  }
+
+  TEST_CASE("a wide layer takes them unasked, but not under the words of a direct schedule") {
+    const ir::Spec spec = layer("dtype: bfloat16", "[1, 384, 4, 96, 160]", 384, "rms_norm: 1, silu, ");
+    const double all = 384.0 * 384 * 27 * 4 * 96 * 160;
+    CHECK(multiplies_of(compiler::make_plan(spec, {}, {})) == doctest::Approx(all / 2));
+    CHECK(multiplies_of(compiler::make_plan(spec, {}, {{}, false})) == doctest::Approx(all));
+    CHECK(multiplies_of(plan_for(spec, "tma orientation=cells")) == doctest::Approx(all));
+  }
+
+  TEST_CASE("a lone block of two warpgroups trades no registers") {
+    const ir::Spec spec = layer("dtype: bfloat16", "[1, 96, 4, 32, 32]", 96, "rms_norm: 1, silu, ");
+    const compiler::Plan plan = plan_for(spec, "tma outputs=4 channels=96 workers=1x4 blocks=1");
+    CHECK(plan.steps.back().launch()->required_registers == 0);
   }
 
   TEST_CASE("a group norm's pass also applies the transform") {

@@ -122,6 +122,10 @@ inline void barrier_arrive(u32 barrier, bool condition) {
 }
 inline void barrier_wait(u32 barrier, u32 parity) { host_barrier_wait(barrier, parity); }
 
+inline Words<16> load_shared_if(u32 address, bool condition) {
+  return condition ? load_shared<16>(address) : Words<16>{~0u, ~0u, ~0u, ~0u};
+}
+
 // Loads land at once, which is the worst time for a reader that still needs the old contents.
 inline void copy_16_bytes_async(u32 target, const void* source) { store_shared(target, load_global<16>(source)); }
 inline void copy_16_bytes_async(u32 target, const void* source, bool condition) {
@@ -141,6 +145,11 @@ inline void load_box(u32 target, const TensorMap& map, BoxCorner at, u32 barrier
   host_load_box(target, &map, &at.c, barrier);
 }
 inline void store_box(u32 source, const TensorMap& map, BoxCorner at) { host_queue_store_box(source, &map, &at.c); }
+template <bool>
+void bulk_store(void* target, u32 source, u32 bytes) {
+  host_queue_bulk_store(target, source, bytes);
+}
+inline bool is_elected() { return host_thread() % 32 == 0; }
 inline void commit_stores() { host_commit(); }
 template <int Pending>
 void wait_for_stores() {

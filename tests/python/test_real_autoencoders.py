@@ -1,6 +1,7 @@
 """upfuse.accelerate on diffusers' autoencoders, mostly small, with random weights. `tools/test.sh models` runs them."""
 
 import copy
+import functools
 import subprocess
 import sys
 
@@ -112,12 +113,13 @@ def test_caches_are_closed_state_unless_other_code_can_change_them(name, device,
 
     assert states_in(lambda each: each.decode(z).sample) >= 20
     assert states_in(lambda each: each.decode(z.mT.contiguous()).sample) >= 20
-    for change in ("hook", "loop"):
+    for change in ("hook", "loop", "wrapped loop"):
         vae, twin = with_twin(name, device)
         if change == "hook":
             vae.decoder.register_forward_pre_hook(lambda *_: None)
         else:
-            vae._decode = lambda z, own=vae._decode: own(z)
+            disguise = functools.wraps(vae._decode) if change == "wrapped loop" else lambda loop: loop
+            vae._decode = disguise(lambda z, own=vae._decode: own(z))
         assert states_in(lambda each: each.decode(z).sample) == 0
 
 

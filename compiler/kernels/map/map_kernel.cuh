@@ -11,7 +11,8 @@ namespace upfuse {
 template <class K, class T, int Results, class Value>
 UPFUSE_INLINE void map_elements(const K& k, T* const (&outputs)[Results], const Value& value) {
   using Index = typename K::Index;
-  const Index start = (Index(block_index()) * K::repeats * K::threads + thread_index()) * K::vector;
+  // Backwards: it starts with what the kernel ahead has left in the L2 cache, and ends with what the next reads first.
+  const Index start = (Index(block_count() - 1 - block_index()) * K::repeats * K::threads + thread_index()) * K::vector;
   // All loads come before any store, so that they are in flight together.
   Floats<Results> values[K::repeats][K::vector];
 #pragma unroll

@@ -17,6 +17,8 @@ struct OperandTile {
   bool is_gathered;
   /// A line's axis is whole units of 16 bytes.
   bool has_whole_units;
+  /// Those are stored as the tensor cores take them, and come by cp.async.
+  bool is_async;
 };
 
 constexpr int kLineBytes = 128, kLineUnits = 8;
@@ -57,6 +59,13 @@ UPFUSE_INLINE void load_tile(const K& k, u32 target, u32 filled, Int3 batch, int
         const u32 line = (kTile.is_gathered ? index : index / kLineUnits) % kLines;
         const u32 unit = (kTile.is_gathered ? index / kLines : index) % kLineUnits;
         const int start = first + panel * kLineElements + unit * kVector, own_line = first_line + line;
+        places[i] = unit_at(target, panel * kLines + line, unit);
+        if constexpr (kTile.is_async) {
+          copy_16_bytes_async(
+              places[i], k.address(Operand(), batch, smaller(own_line, lines - 1), smaller(start, length - kVector)),
+              own_line < lines && start < length);
+          continue;
+        }
         float values[kVector];
 #pragma unroll
         for (int lane = 0; lane < kVector; ++lane) {
@@ -69,13 +78,12 @@ UPFUSE_INLINE void load_tile(const K& k, u32 target, u32 filled, Int3 batch, int
         units[i] = K::uses_tensor_cores ? pack_operands<T>(values) : pack<T>(values);
 #pragma unroll
         for (u32& word : units[i].word) word = own_line < lines && start < length ? word : 0;
-        places[i] = unit_at(target, panel * kLines + line, unit);
       }
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) store_shared(places[i], units[i]);
+      for (int i = 0; i < kBatch && !kTile.is_async; ++i) store_shared(places[i], units[i]);
     }
     if constexpr (K::uses_wgmma) proxy_fence();
-    barrier_arrive(filled, true);
+    kTile.is_async ? barrier_arrive_after_copies(filled) : barrier_arrive(filled, true);
   }
 }
 

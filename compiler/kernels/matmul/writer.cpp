@@ -46,14 +46,16 @@ void write_element(KernelWriter& writer, const MatrixOperand& operand, const cha
   Code& ops = writer.ops;
   Place place =
       operand.is_transposed ? place_in(operand.shape, "along", "line") : place_in(operand.shape, "line", "along");
-  ops.open("UPFUSE_INLINE float element(", name, ", Int3 batch, int line, int first, int lane) const");
   if (operand.view) {
     place[operand.unit_axis] = "first";
     std::string address = str(writer.read(operand.view->buffer), " + i64(", operand.view->offset, ")");
     for (size_t axis = 0; axis < place.size(); ++axis)
       address += str(" + ", place[axis], " * i64(", operand.view->strides[axis], ")");
-    return ops.close_with(str("load<", vector, ">(", address, ", lane)"));
+    ops.open("UPFUSE_INLINE auto address(", name, ", Int3 batch, int line, int first) const");
+    ops.close_with(address);
   }
+  ops.open("UPFUSE_INLINE float element(", name, ", Int3 batch, int line, int first, int lane) const");
+  if (operand.view) return ops.close_with(str("load<", vector, ">(address(", name, "(), batch, line, first), lane)"));
   ops.line("[[maybe_unused]] const int along = first + lane;");
   ops.close_with(Expression(writer, {{{{"along", 1}}, "first", "lane", vector}}).value(operand.node, place));
 }
@@ -64,6 +66,8 @@ void write_operand(KernelWriter& writer, const MatMulSchedule& s, size_t index) 
   const int64_t outer = std::array{s.rows(), s.keys, s.columns}[index], depth = index == 2 ? s.value_depth : s.depth();
   const int64_t vector = 16 / s.element_bytes;
   const bool has_whole_units = operand.shape[operand.unit_axis].is_multiple_of(vector);
+  // A float32 has to be rounded on its way.
+  const bool is_async = s.engine == Engine::Mma && operand.view && has_whole_units && s.element_bytes == 2;
   Code& ops = writer.ops;
   ops.open("struct ", name);
   ops.constants({{"OperandTile", "tile",
@@ -71,7 +75,8 @@ void write_operand(KernelWriter& writer, const MatMulSchedule& s, size_t index) 
                           {"depth", depth},
                           {"is_transposed", operand.is_transposed},
                           {"is_gathered", operand.is_gathered},
-                          {"has_whole_units", has_whole_units}})}});
+                          {"has_whole_units", has_whole_units},
+                          {"is_async", is_async}})}});
   std::vector<std::string> dims;
   for (size_t dim = 0; dim < writer.problem().dim_hints.size(); ++dim) dims.push_back(str("k.dim", dim));
   for (const auto& [size, axis] : {std::pair("outer", -2), std::pair("depth", -1)})

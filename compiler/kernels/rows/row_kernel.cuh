@@ -20,10 +20,12 @@ class Row {
     // Neighbouring threads read neighbouring memory, which is either along a row or across rows.
     lane_ = K::rows_adjoin ? thread_index() / kRowsPerBlock : thread_index() % K::lanes;
     const int place = K::rows_adjoin ? thread_index() % kRowsPerBlock : thread_index() / K::lanes;
-    const Index row = Index(block_index() / K::parts) * kRowsPerBlock + place;
+    // Blocks that read the same cache lines run at the same time.
+    const Index across = K::rows_adjoin && K::parts > 1 ? ceil_div(k.rows(), kRowsPerBlock) : 0;
+    const Index row = (across > 0 ? block_index() % across : Index(block_index() / K::parts)) * kRowsPerBlock + place;
     live_ = row < k.rows();
     index = live_ ? row : k.rows() - 1;
-    part_ = block_index() % K::parts;
+    part_ = across > 0 ? block_index() / across : block_index() % K::parts;
     const Index span = ceil_div(k.length(), K::parts * K::vector) * K::vector;
     begin_ = part_ * span;
     end_ = smaller(begin_ + span, k.length());

@@ -1,6 +1,7 @@
 #include "compiler/kernels/rows/row_schedule.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace upfuse::compiler {
 namespace {
@@ -25,9 +26,12 @@ RowSchedule schedule_rows(const RowProblem& problem, const Target& target) {
   s.vector = std::max<int64_t>(1, 16 / problem.element_bytes);
   while (!problem.run.is_multiple_of(s.vector)) s.vector /= 2;
 
-  // Rows that adjoin keep a sector's worth of them in a block.
-  const int64_t most_lanes =
-      s.rows_adjoin ? s.threads * std::max<int64_t>(s.vector * problem.element_bytes, 4) / 32 : s.threads;
+  // Rows that adjoin keep a sector's worth of them in a block, and up to a cache line's where parts can fill the card.
+  const int64_t vector_bytes = std::max<int64_t>(s.vector * problem.element_bytes, 4);
+  const bool fills_by_parts = problem.may_split && rows * length > 16 * s.vector * capacity;
+  const int64_t side_by_side = std::clamp<int64_t>(fills_by_parts ? std::bit_floor(static_cast<uint64_t>(rows)) : 1,
+                                                   32 / vector_bytes, 128 / vector_bytes);
+  const int64_t most_lanes = s.rows_adjoin ? s.threads / side_by_side : s.threads;
   const auto share = [&] { return ceil_div(length, s.lanes * s.vector) * s.vector; };
   const auto wants_more = [&] {
     if (share() <= s.vector) return false;

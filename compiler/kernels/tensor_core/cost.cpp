@@ -100,6 +100,11 @@ Work count_work(TileCost cost, const TileProblem& p, const TensorCoreSchedule& s
   cost.add(count_multiplies(cost, s, target, steps));
   cost[Stages] += std::max(real(s.cells.phase_groups()), real(s.products->weight_slots) / real(s.stage_slots)) *
                   real(s.channel_tiles * feeding.chunks);
+  // Winograd's products add to one sum at a time. A lone warpgroup then waits between short stages, and two hide that.
+  if (constexpr double kLeastStageCycles = 270; p.winograd_axis >= 0 && s.uses_wgmma && s.weights.streams()) {
+    if (s.ping_pongs) cost[Multiplies] = std::max(cost[Multiplies], cost[Stages] * kLeastStageCycles);
+    if (s.teams() * s.warps > 4) cost[Stages] = 0;
+  }
   // What a consumer wants beside its accumulators: for each cell, for mma.sync, and for a staged store.
   const double staging = 3 * real(s.thread_cells) + (s.staging.store_warps > 0 ? 0 : 8 * real(s.staging.strips));
   const double wanted = 40 + real(s.thread_cells) + (s.uses_wgmma ? 0 : 20) + (s.staging.channels > 0 ? staging : 0);

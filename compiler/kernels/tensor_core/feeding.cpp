@@ -158,7 +158,9 @@ bool share_registers(const Target& target, TensorCoreSchedule& s) {
   s.producer_registers = start;
   // A thread that only starts copies needs few. One of two warpgroups may be store warps.
   const bool only_copies = s.copies_patches && s.producer_warps == 4;
-  if (target.has_wgmma() && s.accumulators() + (only_copies ? 3 : 2) * kConsumerOverhead > start)
+  // A lone block of two warpgroups has all that a thread can have.
+  const bool can_gain = target.has_wgmma() && s.threads() * s.blocks_per_sm > 256;
+  if (can_gain && s.accumulators() + (only_copies ? 3 : 2) * kConsumerOverhead > start)
     s.leave_to_producers(only_copies ? 40 : start >= 160 ? 88 : start >= 128 ? 72 : 56);
   return s.spare_registers() >= kConsumerOverhead;
 }

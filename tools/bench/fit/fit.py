@@ -7,8 +7,8 @@ With UPFUSE_PLAN_FOR, a new file of --timings is for that architecture's plans.
 
 layers.jsonl holds random layers from tools/bench/layers.py, the specs of specs/, layers of whole decoders, and random
 chains. Every fifth random one is set aside. The card's rates go to compiler/kernels/rates.inc. Timings of other cards
-of its architecture count too, which steadies the rates. A fit favours the untimed schedules that it is wrong about, so
---measure times and fits in rounds, until every choice has been timed.
+count too, which steadies the rates. A fit favours the untimed schedules that it is wrong about, so --measure times and
+fits in rounds, until every choice has been timed.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ import json
 import re
 import subprocess
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -27,6 +28,7 @@ from timings import LAYERS, Card, Table
 HERE = Path(__file__).resolve().parent
 RATES = HERE.parents[2] / "compiler/kernels/rates.inc"
 NAMES = [json.loads(line)["name"] for line in LAYERS.read_text().splitlines()]
+COMMON_ENGINES = ("fma", "depthwise", "load", "cudnn")
 STEPS, TRIES = 800, 3000
 SHARP = 1e-4
 # Untimed schedules of each engine that a round can draw from.
@@ -155,6 +157,13 @@ def report(title: str, samples: Table, rates: torch.Tensor) -> None:
         print(f"  {shares[row]:.0%}: {NAMES[int(line)]} {kind}, {words.split()[0]}")
 
 
+def shared_with(card: Card, other: Card) -> Card:
+    """Of another architecture's timings, those of the engines that all have."""
+    if other.architecture == card.architecture:
+        return other
+    return replace(other, times={key: time for key, time in other.times.items() if key.split()[2] in COMMON_ENGINES})
+
+
 def samples_of(table: Table, others: list[Table]) -> Table:
     """What has been timed, the schedules that the specs might stray to, and other cards' timings."""
     # Cards rank the core pipelines' schedules in opposite orders, and at their weight that would decide.
@@ -194,7 +203,7 @@ def main() -> None:
         options.timings.write_bytes(subprocess.check_output([options.program, "card"]))
     card = Card.read(options.timings)
     cards = [Card.read(path) for path in sorted(HERE.glob("*.tsv")) if not path.samefile(card.path)]
-    others = [Table.of(other, options.program) for other in cards if other.architecture == card.architecture]
+    others = [Table.of(shared_with(card, other), options.program) for other in cards if other.timed_on == other.architecture]
     table = Table.of(card, options.program, f"--rivals={RIVALS}", f"--from={options.first_line}")
     if options.measure:
         table, rates = measure_and_fit(options, card, table, others)

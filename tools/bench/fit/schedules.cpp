@@ -82,12 +82,16 @@ void add_layers(std::deque<Layer>& all, size_t line, const std::string& yaml, co
 std::vector<Choices> engines_for(const Layer& layer, const Target& target) {
   if (layer.kind == "pass") return {Choices()};
   if (layer.problem.group.kind == Group::Chain) return {{Engine::Chain}};
-  return {Choices::parse("tma orientation=channels"),
-          Choices::parse("tma orientation=cells"),
-          {target.has_wgmma() ? Engine::Wgmma : Engine::Mma},
-          {Engine::Fma},
-          {Engine::Depthwise},
-          {Engine::Cudnn}};
+  std::vector<Choices> engines{Choices::parse("tma orientation=channels"),
+                               Choices::parse("tma orientation=cells"),
+                               Choices::parse("tma outputs=2"),
+                               Choices::parse("tma outputs=4"),
+                               {target.has_wgmma() ? Engine::Wgmma : Engine::Mma},
+                               {Engine::Fma},
+                               {Engine::Depthwise}};
+  // cuDNN would use instructions that the other card lacks.
+  if (target.stand_in == 0) engines.push_back({Engine::Cudnn});
+  return engines;
 }
 
 bool has_prefix(const Keys& keys, const std::string& prefix) {
@@ -97,7 +101,8 @@ bool has_prefix(const Keys& keys, const std::string& prefix) {
 
 void find_listed_and_rivals(Layer& layer, const Keys& listed, const Target& target) {
   const bool wants_rivals = rivals > 0 && layer.line >= first_line;
-  const double slowest = wants_rivals ? kRivalRange * find_schedules(layer.problem, target, {})[0].seconds : 0;
+  const Route route = target.stand_in == 0 ? Route::Auto : Route::Fused;
+  const double slowest = wants_rivals ? kRivalRange * find_schedules(layer.problem, target, {route})[0].seconds : 0;
   for (const Choices& engine : engines_for(layer, target)) try {
       if (!wants_rivals && !has_prefix(listed, layer.key({engine.engine}))) continue;
       size_t rank = 0;
@@ -120,7 +125,8 @@ void time(const runtime::Context& context, const Layer& layer) {
   if (layer.schedules.empty()) return;
   runtime::ProvingGround ground(context, layer.problem);
   for (size_t i = 0; i < layer.schedules.size(); ++i) {
-    if (runtime::spilled_bytes(*layer.compiled[i].plan, layer.compiled[i].plan->target) > 0) continue;
+    const Plan& plan = *layer.compiled[i].plan;
+    if (runtime::spilled_bytes(plan, plan.target) > runtime::harmless_bytes(layer.problem, plan.target)) continue;
     try {
       llvm::outs() << str(layer.key(layer.schedules[i].choices), "\t",
                           fixed_text(ground.median_ms(layer.compiled[i]) * 1e3, 1), "\n");

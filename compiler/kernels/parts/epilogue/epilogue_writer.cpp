@@ -67,6 +67,11 @@ bool EpilogueWriter::loads_tensor(NodeId id) const {
   return !problem_.reads_of({id}, {at_hand.begin(), at_hand.end()}).operands.empty();
 }
 
+bool EpilogueWriter::reads_reduced(NodeId id) const {
+  if (held_.contains(id)) return level_of(id).reduced;
+  return own_.contains(id) && llvm::any_of(graph_[id].operands, [&](NodeId operand) { return reads_reduced(operand); });
+}
+
 /// True for a pointwise member that reads a tensor, and can take the registers of the members that it reads.
 bool EpilogueWriter::loads_early(NodeId member) const {
   bool loads = false;
@@ -103,8 +108,12 @@ std::set<NodeId> EpilogueWriter::choose_held(const std::vector<NodeId>& members)
 }
 
 /// Ends a call with a lambda for the node's value.
-void EpilogueWriter::pass_value(const std::string& call, NodeId id, bool is_stored) {
+void EpilogueWriter::pass_value(const std::string& call, NodeId id, bool is_stored, bool is_staged) {
   Expression expression(writer_, {channel_span(channel_run_), width_span(vector_along_w_(level_of(id)))}, held_);
+  if (is_staged && reads_reduced(id)) {
+    for (const auto& [held, text] : held_)
+      expression.hold(held, str(llvm::StringRef(text).rsplit('[').first, ".beside_reduced(at)"));
+  }
   for (const NodeId done : rounded_) expression.take_as_rounded(done);
   writer_.ops.open(call, ", [&](const Spot& at)");
   writer_.ops.close_with(expression.broadcast_value(id, place_of_spot(problem_.anchor().rank()), is_stored), ");");
@@ -137,7 +146,7 @@ void EpilogueWriter::write(NodeId source, const std::vector<NodeId>& members, Ex
   for (Sink sink : sinks) {
     if (sink.kind == Sink::Direct && loads_tensor(sink.value))
       sink.call.insert(sink.call.find(">(job"), ", /*Ahead=*/32");
-    pass_value(sink.call, sink.value, sink.kind != Sink::Reduction);
+    pass_value(sink.call, sink.value, sink.kind != Sink::Reduction, sink.kind == Sink::Staged);
   }
 }
 

@@ -42,9 +42,10 @@ class EpilogueWriter {
  private:
   [[nodiscard]] Level level_of(ir::NodeId id) const;
   [[nodiscard]] bool loads_tensor(ir::NodeId id) const;
+  [[nodiscard]] bool reads_reduced(ir::NodeId id) const;
   [[nodiscard]] bool loads_early(ir::NodeId member) const;
   [[nodiscard]] std::set<ir::NodeId> choose_held(const std::vector<ir::NodeId>& members) const;
-  void pass_value(const std::string& call, ir::NodeId id, bool is_stored);
+  void pass_value(const std::string& call, ir::NodeId id, bool is_stored, bool is_staged = false);
   void write_step(ir::NodeId id);
 
   KernelWriter& writer_;

@@ -44,6 +44,10 @@ struct Fragment {
     for (int i = 1; i < at.turns; ++i) value = at.turn == i ? values[at.row][at.phase + i][0] : value;
     return value;
   }
+  /// In an expression with a value that has no channels, only that needs the zero. All channels share the sum.
+  UPFUSE_INLINE float beside_reduced(const Spot& at) const {
+    return L::channels ? values[at.row][at.phase][at.column] : (*this)[at] + at.zero;
+  }
 
   /// Of `value(row, phase, column)`, unrolled.
   template <class Value>

@@ -77,7 +77,7 @@ void choose_channels(const TileProblem& problem, Tiling& t, int64_t unit, NextCh
   };
   for (int64_t limit = most; limit >= unit && std::ssize(widths) < 3; limit /= 2) add_width(limit);
   // Winograd's products use each weight less often, so they need all the sums that there is room for.
-  if (problem.winograd_axis >= 0 && !problem.reduces_channels) add_width(channels_in(kMaxAccumulators * 3 / 2));
+  if (problem.winograd_axis >= 0) add_width(channels_in(kMaxAccumulators * 3 / 2));
   // Idle channels can be cheaper than stores of half a sector.
   const int64_t sector = kSectorBytes / problem.result_bytes();
   if (t.is_persistent() && llvm::any_of(problem.stores, is_last) && span > sector && round_up(span, sector) <= most)
