@@ -120,7 +120,11 @@ Work count_work(TileCost cost, const TileProblem& p, const TensorCoreSchedule& s
   // Consumers that stream the same weights stay in step.
   const int64_t independent = !s.weights.streams() || s.ping_pongs ? s.consumers : 1;
   if (independent * s.blocks_per_sm == 1) cost[WeightWaits] = cost[WeightRefills];
-  return cost.work(independent);
+  // Weights that the ring could hold at once are better resident, also where the counts tie.
+  const int64_t weight_bytes =
+      s.channel_tiles * feeding.chunks * feeding.chunk_units * s.products->weight_slots * s.tile_channels * 16;
+  const bool streams_needlessly = s.weights.streams() && weight_bytes <= s.weights.slots * s.weights.stage_bytes / 2;
+  return cost.work(independent) * (streams_needlessly ? 1.03 : 1);
 }
 
 Work TensorCoreSchedule::work_at(const KernelProblem& problem, const Target& target, const Ints& dims) const {
