@@ -264,25 +264,6 @@ UPFUSE_INLINE void store_box(u32 source, const TensorMap& map, BoxCorner at) {
                "l"(&map), "r"(at.c), "r"(at.w), "r"(at.h), "r"(at.d), "r"(at.n)
                : "memory");
 }
-/// `Streams` as in `store_streaming`.
-template <bool Streams>
-UPFUSE_INLINE void bulk_store(void* target, u32 source, u32 bytes) {
-#define UPFUSE_BULK_STORE(text) asm volatile(text ::"l"(target), "r"(source), "r"(bytes) : "memory")
-  if constexpr (Streams) {
-    UPFUSE_BULK_STORE(
-        "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
-        "cp.async.bulk.global.shared::cta.bulk_group.L2::cache_hint [%0], [%1], %2, policy; }");
-  } else {
-    UPFUSE_BULK_STORE("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;");
-  }
-#undef UPFUSE_BULK_STORE
-}
-/// True for one lane, always the same. ptxas then knows that what it does needs no loop over the lanes.
-UPFUSE_INLINE bool is_elected() {
-  u32 elected;
-  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
-  return elected != 0;
-}
 UPFUSE_INLINE void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 /// Waits until all but the last `Pending` groups have been read from shared memory.
 template <int Pending>

@@ -352,15 +352,6 @@ void host_queue_store_box(unsigned source, const void* map, const int* corner) {
   });
 }
 
-void host_queue_bulk_store(void* target, unsigned source, unsigned bytes) {
-  if (bytes == 0 || (source | bytes) % 16 != 0) fault("a bulk store is not of whole, aligned vectors");
-  host_check_global(target, bytes, true);
-  block->thread().deferred.open.emplace_back([=, fenced_at = block->thread().fenced_at] {
-    for (unsigned at = 0; at < bytes; at += 16)
-      std::memcpy(static_cast<char*>(target) + at, read_asynchronously(source + at, 16, fenced_at), 16);
-  });
-}
-
 void host_sync_cluster() { pass(block->cluster.gate); }
 void host_barrier_arrive_in_block(unsigned rank, unsigned barrier) { barrier_of_block(rank, barrier).arrive(); }
 

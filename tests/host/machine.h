@@ -36,7 +36,6 @@ UPFUSE_HOST_CALL void host_barrier_wait(unsigned barrier, unsigned parity);
 UPFUSE_HOST_CALL void host_barrier_expect(unsigned barrier, unsigned bytes);
 /// `corner` has five coordinates. A store runs as late as it may, like a wgmma.
 UPFUSE_HOST_CALL void host_load_box(unsigned target, const void* map, const int* corner, unsigned barrier);
-UPFUSE_HOST_CALL void host_queue_bulk_store(void* target, unsigned source, unsigned bytes);
 UPFUSE_HOST_CALL void host_queue_store_box(unsigned source, const void* map, const int* corner);
 
 UPFUSE_HOST_CALL void host_sync_cluster();

@@ -145,11 +145,6 @@ inline void load_box(u32 target, const TensorMap& map, BoxCorner at, u32 barrier
   host_load_box(target, &map, &at.c, barrier);
 }
 inline void store_box(u32 source, const TensorMap& map, BoxCorner at) { host_queue_store_box(source, &map, &at.c); }
-template <bool>
-void bulk_store(void* target, u32 source, u32 bytes) {
-  host_queue_bulk_store(target, source, bytes);
-}
-inline bool is_elected() { return host_thread() % 32 == 0; }
 inline void commit_stores() { host_commit(); }
 template <int Pending>
 void wait_for_stores() {

@@ -59,6 +59,12 @@ void count_patches(TileCost& cost, const TileProblem& p, const TensorCoreSchedul
                                       : loaded * real(s.cells.step[2]);
   // A miss fetches 256 bytes, of which a slice of one group uses a part.
   if (along_channels && p.groups > 1) cost[Runs] += loaded / (real(p.group_inputs) * size);
+  // Narrow groups share cache lines, which must stay in the L2 cache while a tile goes from one group to the next.
+  if (constexpr double kCachedBytes = 128 << 10; along_channels && p.groups > 1) {
+    const double tile_bytes = cost.cells * real(volume(s.cells.cell) * p.groups * p.group_inputs) * size;
+    const double in_use = tile_bytes * real(s.teams() * s.blocks_per_sm) / real(s.job_splits);
+    cost[Bytes] *= std::max(1.0, std::min(in_use / kCachedBytes, 128 / (real(p.group_inputs) * size)));
+  }
   // Loads in flight need room in the L1 cache, which cp.async passes by.
   const bool is_async = s.loads_async();
   if (is_async) count_refills(cost, s, patches * real(feeding.chunks));

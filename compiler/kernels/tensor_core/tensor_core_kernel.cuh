@@ -41,8 +41,6 @@ class TensorCoreConsumer {
         }
       }
     });
-    // The block's shared memory must outlive them.
-    if constexpr (K::bulk_stores) wait_for_stores<0>();
   }
 
  private:

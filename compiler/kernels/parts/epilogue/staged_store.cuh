@@ -68,7 +68,6 @@ struct Round {
 
 /// `S` gives the staging's layout: `channels` at a time, in rows of `row_length` elements that hold up to `runs` runs.
 /// Channels that lie `period` apart are aligned alike, and with `aligned` all runs start and end on 16 bytes.
-/// With `K::bulk_stores` the copy engine takes the vectors.
 /// A buffer's values are computed before the wait for it, and with `K::paces_stores` not before the wait for the last.
 template <class K, class L, class D, class S, class T>
 class StagedStore {
@@ -122,14 +121,10 @@ class StagedStore {
   /// What a lane copies from each channel of one alignment, as places in the plane; negative for nothing.
   struct Copies {
     int vectors[kStrips];
-    /// Each run's whole vectors.
-    Run middles[S::runs];
     int edges[kEdgeStrips + 1], edge_slots[kEdgeStrips + 1];
   };
 
-  UPFUSE_INLINE u32 store_warp() const {
-    return K::store_warps > 0 || K::bulk_stores ? job_.consumer.warp : job_.thread / 32;
-  }
+  UPFUSE_INLINE u32 store_warp() const { return K::store_warps > 0 ? job_.consumer.warp : job_.thread / 32; }
 
   /// Where in 16 bytes the pixel `begin` of the job's `channel`th channel lies.
   UPFUSE_INLINE int skew(u32 channel, int begin) const {
@@ -202,7 +197,6 @@ class StagedStore {
       if constexpr (K::store_warps > 0) {
         barrier_arrive(buffers.filled(), true);
       } else {
-        if constexpr (K::bulk_stores) wait_for_stores<0>();
         // With two buffers one barrier does: whoever passes it has copied out the other.
         job_.sync();
         copy_out(copies, first);
@@ -248,11 +242,6 @@ class StagedStore {
   UPFUSE_INLINE Copies copies_of(const Runs& runs, u32 channel) const {
     const int lane = job_.thread % 32;
     Copies copies;
-#pragma unroll
-    for (int i = 0; i < S::runs; ++i) {
-      const int start = skew(channel, runs[i].begin), head = -start & (kVector - 1);
-      copies.middles[i] = {runs[i].begin + head, (runs[i].length - head) & -kVector, runs[i].slot + start + head};
-    }
 #pragma unroll
     for (int strip = 0; strip < kStrips; ++strip) {
       const int slot = (strip * 32 + lane) * kVector;
@@ -300,40 +289,22 @@ class StagedStore {
     }
   }
 
-  /// Calls `copy(copies, staging row, plane in the output, whether the channel exists)` for each of the warp's.
-  template <class Copy>
-  UPFUSE_INLINE void for_each_channel(const Copies (&copies)[kAlignments], int first_channel, const Copy& copy) const {
-    const u32 warp = store_warp();
+  UPFUSE_INLINE void copy_out(const Copies (&copies)[kAlignments], int first_channel) const {
+    const u32 warp = store_warp(), lane = job_.thread % 32;
 #pragma unroll
     for (int i = 0; i < S::channels / kStoreWarps; ++i) {
       const int channel = first_channel + i * kStoreWarps + warp;
-      copy(copies[i % kAlignments], job_.consumer.staging.data() + row_of(i * kStoreWarps + warp) * kRowBytes,
-           output_ + (plane_ + warp * channel_pixels_) + (first_channel + i * kStoreWarps) * channel_pixels_,
-           Tiling<K>::kChannelSpan % K::tile_channels == 0 || job_.first_channel + channel < job_.end_channel);
-    }
-  }
-
-  static UPFUSE_INLINE void copy_middles(const Copies& own, u32 row, T* target, bool exists) {
-#pragma unroll
-    for (const Run& middle : own.middles) {
-      if (exists && middle.length > 0)
-        bulk_store<K::streams_output>(target + middle.begin, row + middle.slot * kSize, middle.length * kSize);
-    }
-  }
-
-  UPFUSE_INLINE void copy_out(const Copies (&copies)[kAlignments], int first_channel) const {
-    if constexpr (K::bulk_stores) {
-      proxy_fence();
-      if (is_elected()) for_each_channel(copies, first_channel, copy_middles);
-      commit_stores();
-    }
-    constexpr int kOwnStrips = K::bulk_stores ? 0 : kStrips;
-    for_each_channel(copies, first_channel, [&](const Copies& own, u32 row, T* target, bool exists) UPFUSE_INLINED {
+      const bool exists =
+          Tiling<K>::kChannelSpan % K::tile_channels == 0 || job_.first_channel + channel < job_.end_channel;
+      const Copies& own = copies[i % kAlignments];
+      const u32 row = job_.consumer.staging.data() + row_of(i * kStoreWarps + warp) * kRowBytes;
+      T* const target =
+          output_ + (plane_ + warp * channel_pixels_) + (first_channel + i * kStoreWarps) * channel_pixels_;
       Words<16> vectors[kStrips];
       Words<kSize> edges[kEdgeStrips + 1];
 #pragma unroll
-      for (int strip = 0; strip < kOwnStrips; ++strip) {
-        const u32 address = row + job_.thread % 32 * 16 + strip * 512;
+      for (int strip = 0; strip < kStrips; ++strip) {
+        const u32 address = row + lane * 16 + strip * 512;
         vectors[strip] =
             strip + 1 < kStrips ? load_shared<16>(address) : load_shared_if(address, own.vectors[strip] >= 0);
       }
@@ -341,12 +312,14 @@ class StagedStore {
       for (int strip = 0; strip < kEdgeStrips; ++strip)
         edges[strip] = load_shared<kSize>(row + own.edge_slots[strip] * kSize);
 #pragma unroll
-      for (int strip = 0; strip < kOwnStrips; ++strip)
+      for (int strip = 0; strip < kStrips; ++strip) {
         store_words<K::streams_output>(target + own.vectors[strip], vectors[strip], exists && own.vectors[strip] >= 0);
+      }
 #pragma unroll
-      for (int strip = 0; strip < kEdgeStrips; ++strip)
+      for (int strip = 0; strip < kEdgeStrips; ++strip) {
         store_words<K::streams_output>(target + own.edges[strip], edges[strip], exists && own.edges[strip] >= 0);
-    });
+      }
+    }
   }
 
   const Job<K>& job_;

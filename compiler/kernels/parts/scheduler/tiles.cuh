@@ -16,8 +16,7 @@ concept Tiled = requires(const K& k) {
   declared(K::cell, K::origin, K::step, K::job_phases, k.cells(), k.pitch(), k.plane_cells(), k.tiles());
   declared(K::spans_planes, K::pads_samples, K::within_rows, K::box_height, K::teams, K::job_splits, K::warps);
   declared(K::thread_cells, K::lanes, K::tile_channels, K::channel_run, K::mixes_groups);
-  declared(K::staging_ring, K::scratch_at, K::scratch_bytes, K::store_warps, K::paces_stores, K::streams_output,
-           K::bulk_stores);
+  declared(K::staging_ring, K::scratch_at, K::scratch_bytes, K::store_warps, K::paces_stores, K::streams_output);
 };
 
 template <Tiled K>

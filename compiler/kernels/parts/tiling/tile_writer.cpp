@@ -69,16 +69,10 @@ void TileWriter::write_staging() {
   const bool has_room = staging.channels > 0 || tile_.row_reductions.empty();
   const bool paces =
       t_.is_persistent() && has_room && (tile_.epilogue_cost >= kLeastPacedCost || staging.store_warps > 0);
-  // Bulk copies spare a consumer the ragged ends of its strips. They do nothing for store warps, or for many short
-  // runs.
-  constexpr int64_t kMostBulkRuns = 3;
-  const bool is_bulk = t_.uses_wgmma && staging.channels > 0 && !staging.aligned && staging.store_warps == 0 &&
-                       staging.runs <= kMostBulkRuns;
   Code& code = writer_.settings;
   code.heading("Stores: see direct_store.cuh and staged_store.cuh.");
   code.constants({{"streams_output", streams},
                   {"paces_stores", paces},
-                  {"bulk_stores", is_bulk},
                   {"store_warps", staging.store_warps},
                   {"scratch_bytes", t_.scratch_bytes}});
   if (staging.channels == 0) return;
