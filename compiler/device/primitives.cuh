@@ -137,11 +137,11 @@ UPFUSE_INLINE Words<Bytes> load_global(const void* address, bool condition) {
   return data;
 }
 
-/// Undefined unless `condition`. Each quarter of a warp that loads nothing spares shared memory a cycle.
+/// Zeros unless `condition`. Each quarter of a warp that loads nothing spares shared memory a cycle.
 UPFUSE_INLINE Words<16> load_shared_if(u32 address, bool condition) {
-  Words<16> data;
+  Words<16> data{};
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.shared.v4.b32 {%0, %1, %2, %3}, [%4]; }"
-               : UPFUSE_4("=r", data.word)
+               : UPFUSE_4("+r", data.word)
                : "r"(address), "r"(int(condition)));
   return data;
 }

@@ -123,7 +123,7 @@ inline void barrier_arrive(u32 barrier, bool condition) {
 inline void barrier_wait(u32 barrier, u32 parity) { host_barrier_wait(barrier, parity); }
 
 inline Words<16> load_shared_if(u32 address, bool condition) {
-  return condition ? load_shared<16>(address) : Words<16>{~0u, ~0u, ~0u, ~0u};
+  return condition ? load_shared<16>(address) : Words<16>{};
 }
 
 // Loads land at once, which is the worst time for a reader that still needs the old contents.
