@@ -215,7 +215,14 @@ void add_direct(std::vector<Division>& divisions, const KernelProblem& problem, 
 }
 
 void add_winograd(std::vector<Division>& divisions, const KernelProblem& problem, int64_t outputs) {
-  for (const int axis : winograd::axes_of(problem.anchor(), outputs)) {
+  // Where one layer's input is that large, memory is dearer than multiplies.
+  constexpr int64_t kMostBytes = int64_t{2} << 30;
+  const Node& conv = problem.anchor();
+  const int64_t inputs = elements(problem.graph[conv.operands[Convolution::Input]].shape).hint();
+  if (inputs * static_cast<int64_t>(size_of(conv.operand_type())) / outputs * winograd::products_for(outputs) >
+      kMostBytes)
+    return;
+  for (const int axis : winograd::axes_of(conv, outputs)) {
     // A cell would mix frames that have statistics of their own.
     if (axis == 0 && TileProblem(problem).separates_frames) continue;
     // A job has fewer channels then, and no room for a pool.

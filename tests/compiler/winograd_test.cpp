@@ -67,6 +67,12 @@ TEST_SUITE("winograd") {
     CHECK(multiplies_of(plan_for(spec, "tma orientation=cells")) == doctest::Approx(all));
   }
 
+  TEST_CASE("the sums of a layer's inputs take at most 2 GiB") {
+    CHECK_NOTHROW(plan_for(layer("dtype: float16", "[1, 256, 8, 512, 512]", 256), "winograd=h"));
+    CHECK_THROWS_AS(plan_for(layer("dtype: float16", "[1, 256, 9, 512, 512]", 256), "winograd=h"),
+                    compiler::NoSchedule);
+  }
+
   TEST_CASE("a lone block of two warpgroups trades no registers") {
     const ir::Spec spec = layer("dtype: bfloat16", "[1, 96, 4, 32, 32]", 96, "rms_norm: 1, silu, ");
     const compiler::Plan plan = plan_for(spec, "tma outputs=4 channels=96 workers=1x4 blocks=1");

@@ -304,9 +304,11 @@ class StagedStore {
       Words<kSize> edges[kEdgeStrips + 1];
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip) {
-        const u32 address = row + lane * 16 + strip * 512;
-        vectors[strip] =
-            strip + 1 < kStrips ? load_shared<16>(address) : load_shared_if(address, own.vectors[strip] >= 0);
+        // Of a short row's last strip only a few lanes count.
+        vectors[strip] = kStrips <= 3 && strip == kStrips - 1
+                             ? load_shared_if(row + lane * 16 + strip * 512, own.vectors[strip] >= 0)
+                             : load_shared<16>(row + smaller(int(lane), S::row_length / kVector - 1 - strip * 32) * 16 +
+                                               strip * 512);
       }
 #pragma unroll
       for (int strip = 0; strip < kEdgeStrips; ++strip)
