@@ -203,7 +203,9 @@ def main() -> None:
         options.timings.write_bytes(subprocess.check_output([options.program, "card"]))
     card = Card.read(options.timings)
     cards = [Card.read(path) for path in sorted(HERE.glob("*.tsv")) if not path.samefile(card.path)]
-    others = [Table.of(shared_with(card, other), options.program) for other in cards if other.timed_on == other.architecture]
+    others = [
+        Table.of(shared_with(card, other), options.program) for other in cards if other.timed_on == other.architecture
+    ]
     table = Table.of(card, options.program, f"--rivals={RIVALS}", f"--from={options.first_line}")
     if options.measure:
         table, rates = measure_and_fit(options, card, table, others)
