@@ -66,6 +66,19 @@ def test_views_and_other_strides_end_no_region(ending, memory_format, device, re
     assert [ops.count("conv_transpose2d") for ops in regions()] == [2]
 
 
+@pytest.mark.parametrize("returned", [lambda y: y[:, :, -2:].clone(), lambda y: y.clone()], ids=["slice", "whole"])
+def test_a_copy_that_is_returned_as_a_cache_starts_no_region(returned, device, regions):
+    def forward(m, x):
+        resized = F.interpolate(x, scale_factor=2)
+        cache = returned(resized)
+        return m.first(resized), cache
+
+    module, x = disturbed(Net(forward, first=same())).to(device), torch.randn(2, 4, 5, device=device)
+    assert_agree(compiled(module)(x), in_float64(module, x))
+    (ops,) = regions()
+    assert {"conv1d", "interpolate"} <= set(ops)
+
+
 def test_a_region_reads_one_that_starts_later(regions):
     def forward(m, x):
         return m.narrow(x.half()).relu() + m.wide(x).tanh()

@@ -120,15 +120,29 @@ class RegionFinder:
                 return nodes[:index], before(nodes[index], "PyTorch keeps linear layers that lead to no convolution")
         return nodes, ending
 
-    def _producers(self, nodes: Sequence[Node], takes_linears: bool) -> Iterator[Node]:
+    def _producers(self, nodes: Sequence[Node], takes_linears: bool, takes_copies: bool) -> Iterator[Node]:
         """What only the region reads, last first."""
         inside, node = set(nodes), nodes[-1]
         while node.op != "root" and (node in inside or self._graph.is_pure(node)):
-            is_private = node not in inside and node.users and inside.issuperset(node.users)
-            if is_private and self._may_produce(node) and (takes_linears or not self._is_linear(node)):
-                inside.add(node)
-                yield node
+            if node not in inside and not inside.isdisjoint(node.users):
+                others = [user for user in node.users if user not in inside]
+                copies = [self._returned_copy(user) if takes_copies else [] for user in others]
+                if all(copies) and self._may_produce(node) and (takes_linears or not self._is_linear(node)):
+                    inside.add(node)
+                    yield node
+                    yield from (step for copy in copies for step in copy)
             node = node.prev
+
+    def _returned_copy(self, node: Node) -> list[Node]:
+        """The node and its readers, if they only copy a slice for the graph to return, as into a cache."""
+        names = self._graph.op_names(node)
+        if len(node.users) != 1 or names.isdisjoint(("slice", "alias", "clone")) or not self._may_produce(node):
+            return []
+        (user,) = node.users
+        if user.op == "output":
+            return [node] if "clone" in names else []
+        rest = self._returned_copy(user)
+        return [node, *rest] if rest else []
 
     def _may_produce(self, node: Node) -> bool:
         is_computed = node.op != "placeholder" and isinstance(example(node), torch.Tensor)
@@ -140,9 +154,11 @@ class RegionFinder:
         )
 
     def _close_with_producers(self, nodes: list[Node], is_last: bool) -> Region:
-        """Linear layers in front are taken only if that leaves nothing to PyTorch."""
-        for takes_linears in (True, False) if is_last else (False,):
-            producers = list(self._producers(nodes, takes_linears))
+        """Linear layers in front are taken only if that leaves nothing to PyTorch, and copies only at its end."""
+        for takes_linears, takes_copies in (
+            ((True, False), (False, True), (False, False)) if is_last else [(False,) * 2]
+        ):
+            producers = list(self._producers(nodes, takes_linears, takes_copies))
             if not producers or (takes_linears and not any(map(self._is_linear, producers))):
                 continue
             try:
