@@ -121,7 +121,7 @@ class RegionFinder:
         return nodes, ending
 
     def _producers(self, nodes: Sequence[Node], takes_linears: bool, takes_copies: bool) -> Iterator[Node]:
-        """What only the region reads, last first."""
+        """What only the region reads. With `takes_copies`, returned copies may read it too, and come along."""
         inside, node = set(nodes), nodes[-1]
         while node.op != "root" and (node in inside or self._graph.is_pure(node)):
             if node not in inside and not inside.isdisjoint(node.users):
@@ -155,9 +155,8 @@ class RegionFinder:
 
     def _close_with_producers(self, nodes: list[Node], is_last: bool) -> Region:
         """Linear layers in front are taken only if that leaves nothing to PyTorch, and copies only at its end."""
-        for takes_linears, takes_copies in (
-            ((True, False), (False, True), (False, False)) if is_last else [(False,) * 2]
-        ):
+        attempts = [(True, False), (False, True)] if is_last else []
+        for takes_linears, takes_copies in [*attempts, (False, False)]:
             producers = list(self._producers(nodes, takes_linears, takes_copies))
             if not producers or (takes_linears and not any(map(self._is_linear, producers))):
                 continue
