@@ -1,7 +1,7 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 
 # The cache keeps what the compiler has made, which holds only for the code that made it.
-file(GLOB_RECURSE fingerprinted CONFIGURE_DEPENDS ../compiler/* ../ir/*.cpp ../ir/*.h archive/*)
+file(GLOB_RECURSE fingerprinted CONFIGURE_DEPENDS ../compiler/* ../ir/*.cpp ../ir/*.h archive/* tune/*)
 set(fingerprint ${PROJECT_SOURCE_DIR}/tools/cmake/fingerprint.cmake)
 add_custom_command(
   OUTPUT fingerprint.inc

@@ -14,8 +14,10 @@ constexpr size_t kMostTries = 12;
 /// A variant frees a few dozen registers at most.
 constexpr int64_t kCurableBytes = 160;
 
+int64_t kernels_in(const compiler::Schedule& schedule) { return std::llround(schedule.work[compiler::Term::Launches]); }
+
 /// Whether it is so like those that have spilled that it would too. The last tries look further afield.
-bool is_hopeless(const compiler::Schedule& schedule, const std::vector<compiler::Schedule>& spilled) {
+bool is_hopeless(const compiler::Schedule& schedule, const std::vector<compiler::Schedule>& spilled, bool needs_room) {
   constexpr int kMostOfShape = 2, kMostAsRoomy = 2;
   const compiler::Choices& choices = schedule.choices;
   const size_t most_differences = (choices.list.size() + 1) / (spilled.size() + 3 < kMostTries ? 6 : 3);
@@ -23,11 +25,13 @@ bool is_hopeless(const compiler::Schedule& schedule, const std::vector<compiler:
   std::erase_if(shape.list, [](const auto& choice) { return choice.effect != compiler::Choice::ShapesAccumulators; });
   int of_shape = 0, as_roomy = 0;
   for (const compiler::Schedule& other : spilled) {
+    // The same words may stand for a kernel that leaves its reductions to another.
+    if (kernels_in(schedule) > kernels_in(other)) continue;
     if (choices.engine == other.choices.engine && choices.missing_in(other.choices) <= most_differences) return true;
     if (shape.missing_in(other.choices) == 0) ++of_shape;
     if (schedule.spare_registers && other.spare_registers >= schedule.spare_registers) ++as_roomy;
   }
-  return of_shape >= kMostOfShape || as_roomy >= kMostAsRoomy;
+  return of_shape >= kMostOfShape || (needs_room && as_roomy >= kMostAsRoomy);
 }
 
 }  // namespace
@@ -67,9 +71,13 @@ compiler::KernelCode solve_without_spills(const compiler::KernelProblem& problem
     return !is_cured;
   };
   if (!spills(find_schedules(problem, target, options).front())) return std::move(*best);
-  for (const compiler::Schedule& schedule : find_schedules(problem, target, options, kRange)) {
-    if (is_hopeless(schedule, spilled)) continue;
-    if (!spills(schedule) || spilled.size() == kMostTries) break;
+  const std::vector<compiler::Schedule> others = find_schedules(problem, target, options, kRange);
+  // Where none has more registers to spare, one with fewer sums may yet have a shorter epilogue.
+  for (const bool needs_room : {true, false}) {
+    for (const compiler::Schedule& schedule : others) {
+      if (is_hopeless(schedule, spilled, needs_room)) continue;
+      if (!spills(schedule) || spilled.size() == kMostTries) return std::move(*best);
+    }
   }
   return std::move(*best);
 }

@@ -44,18 +44,27 @@ void check_specs_compile(const std::string& architecture, const std::string& fol
   for (size_t i = 0; i < paths.size(); ++i) CHECK_MESSAGE(complaints[i].empty(), paths[i], ": ", complaints[i]);
 }
 
-void check_no_spills(const ir::Spec& spec, const std::string& architecture) {
-  const compiler::Target target = compiler::Target::named(architecture);
+auto checked_plan(const ir::Spec& spec, const compiler::Target& target) {
   const Options options;
   runtime::Reporter reporter(options);
-  const auto plan = runtime::plan_untuned(target, spec, options, reporter).plan;
+  return runtime::plan_untuned(target, spec, options, reporter).plan;
+}
+
+void check_no_spills(const ir::Spec& spec, const std::string& architecture) {
+  const compiler::Target target = compiler::Target::named(architecture);
+  const auto plan = checked_plan(spec, target);
   REQUIRE(!plan->kernels.empty());
   for (const compiler::Kernel& kernel : plan->kernels) {
     const compiler::Registers registers = runtime::machine_code_of(kernel.source, target).registers;
-    INFO(spec.name, ": ", kernel.name);
+    INFO(spec.name, " on ", architecture, ": ", kernel.name);
     CHECK(registers.used > 0);
     CHECK(registers.spilled_bytes == 0);
   }
+}
+
+void check_core_has_no_spills(const std::string& architecture) {
+  for (const std::string& path : specs_in("specs/core/"))
+    check_no_spills(ir::read_spec(read_text(path), path), architecture);
 }
 
 }  // namespace
@@ -67,13 +76,13 @@ TEST_SUITE("specs_compile") {
     for (const char* architecture : {"sm_86", "sm_89", "sm_100", "sm_120"})
       check_specs_compile(architecture, "specs/core/");
   }
+  TEST_CASE("none of their kernels spills registers on an A100 or a GeForce") {
+    for (const char* architecture : {"sm_80", "sm_89"}) check_core_has_no_spills(architecture);
+  }
 }
 
 TEST_SUITE("spills") {
-  TEST_CASE("no kernel of a core spec spills registers on sm_90") {
-    for (const std::string& path : specs_in("specs/core/"))
-      check_no_spills(ir::read_spec(read_text(path), path), "sm_90");
-  }
+  TEST_CASE("no kernel of a core spec spills registers on sm_90") { check_core_has_no_spills("sm_90"); }
 
   TEST_CASE("a layer whose likeliest schedules all spill on sm_80 gets one with more registers") {
     for (const char* rest : {"{x: [4, 64, 65536], r: [4, 64, 65536]}, ops: [conv: {input: x, out_channels: 64, "
@@ -83,6 +92,23 @@ TEST_SUITE("spills") {
                              "conv: {out_channels: 256, kernel_size: 3, padding: 1}, group_norm: 32]"})
       check_no_spills(ir::read_spec(str("{dtype: float16, layout: channels_last, inputs: ", rest, "}"), "layer"),
                       "sm_80");
+  }
+
+  TEST_CASE("a layer that spills beside its norm hands that on, and keeps Winograd's products") {
+    const ir::Spec spec = ir::read_spec(R"(
+      dtype: bfloat16
+      layout: channels_last
+      inputs: {x: [1, 96, 6, 720, 1280], skip: [1, 96, 4, 720, 1280]}
+      ops:
+        - rms_norm: {input: x, dim: 1}
+        - conv: {out_channels: 96, kernel_size: 3, padding: [0, 1, 1]}
+        - add: {name: sum, other: skip}
+        - rms_norm: {dim: 1}
+        - silu: {name: y}
+      outputs: [sum, y])",
+                                        "layer");
+    const auto plan = checked_plan(spec, compiler::Target::named("sm_90"));
+    CHECK(std::ranges::any_of(plan->steps, [](const auto& step) { return contains(step.schedule, "outputs=4"); }));
   }
 }
 

@@ -5,13 +5,20 @@ namespace upfuse::compiler {
 namespace {
 
 struct LoadSchedule : Tiling {
-  static std::vector<LoadSchedule> variants() { return {}; }
+  /// The blocks that a multiprocessor gets, if those are fewer than it has room for.
+  int64_t busy_blocks = 0;
+  /// It gives the registers of the others to these.
+  bool is_roomy = false;
+
+  [[nodiscard]] std::vector<LoadSchedule> variants() const {
+    return std::vector<LoadSchedule>(busy_blocks < blocks_per_sm ? 1 : 0, {*this, busy_blocks, true});
+  }
 
   [[nodiscard]] KernelCode write(const KernelProblem& problem, const Target& target, const Solve& solve) const {
     TileWriter writer(problem, *this, target);
     writer.write_input({channel_span(channel_run), width_span(vector_along_w(writer.tile(), cells, {}))});
-    return writer.finish({{"load_kernel.cuh"}, "run_load_kernel(k);", blocks_per_sm, "_tiles"}, with_epilogues({}),
-                         solve);
+    return writer.finish({{"load_kernel.cuh"}, "run_load_kernel(k);", is_roomy ? busy_blocks : blocks_per_sm, "_tiles"},
+                         with_epilogues({}), solve);
   }
 };
 
@@ -35,6 +42,7 @@ std::string offer_load(const KernelProblem& problem, const Target& target, Offer
   const TileProblem tile(problem);
   LoadSchedule t;
   choose_plain_tiling(tile, target, t, [&] {
+    t.busy_blocks = ceil_div(t.tiles->count.hint() * t.job_splits, target.multiprocessors);
     choose_staging(tile, t, [&] {
       if (t.shared_bytes <= target.shared_bytes) offers.add(problem, t, count_work(tile, t, target));
     });
