@@ -35,6 +35,10 @@ std::string Choices::text() const {
   return words;
 }
 
+bool Choices::has(std::string_view key) const {
+  return llvm::any_of(list, [&](const Choice& choice) { return choice.key == key; });
+}
+
 size_t Choices::missing_in(const Choices& other) const {
   return (engine && engine != other.engine ? 1 : 0) +
          llvm::count_if(list, [&](const Choice& choice) { return !llvm::is_contained(other.list, choice); });

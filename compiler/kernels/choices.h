@@ -32,6 +32,7 @@ struct Choices {
   [[nodiscard]] std::string text() const;
 
   [[nodiscard]] bool empty() const { return !engine && list.empty(); }
+  [[nodiscard]] bool has(std::string_view key) const;
   /// How many of these `other` lacks, the engine among them.
   [[nodiscard]] size_t missing_in(const Choices& other) const;
   /// Whether `other` has another engine, or another value for one of the keys.

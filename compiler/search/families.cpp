@@ -1,13 +1,10 @@
 #include "compiler/search/families.h"
 
-#include <llvm/ADT/STLExtras.h>
-
 namespace upfuse::compiler {
 
 // The words of a direct schedule must not also fit one of Winograd's.
 bool takes_winograd(const Choices& wanted) {
-  const auto names_it = [](const Choice& choice) { return choice.key == "winograd" || choice.key == "outputs"; };
-  return wanted.list.empty() || llvm::any_of(wanted.list, names_it);
+  return wanted.list.empty() || wanted.has("winograd") || wanted.has("outputs");
 }
 
 std::vector<Family> families_for(const KernelProblem& problem, const Target& target, const Choices& wanted) {

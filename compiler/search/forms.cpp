@@ -14,9 +14,7 @@ bool changes_form(const KernelProblem& problem, const Target& target, const Sear
   const bool may_transform = takes_winograd(options.wanted) && !winograd::axes_of(problem.anchor()).empty();
   if (!may_transform && (!problem.range_factors || dtype != DType::Float32)) return false;
   const auto narrows = [&](const Choice& choice) { return choice.key == "operands" && choice.value != name_of(dtype); };
-  const auto transforms = [](const Schedule& schedule) {
-    return llvm::any_of(schedule.choices.list, [](const Choice& choice) { return choice.key == "winograd"; });
-  };
+  const auto transforms = [](const Schedule& schedule) { return schedule.choices.has("winograd"); };
   const std::vector<Schedule> best =
       find_schedules(problem, target, options, may_transform && !problem.needs_pass ? kSustainedGain : 1);
   return llvm::any_of(best, transforms) || llvm::any_of(best[0].choices.list, narrows);

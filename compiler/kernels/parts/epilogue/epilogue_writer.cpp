@@ -108,11 +108,15 @@ std::set<NodeId> EpilogueWriter::choose_held(const std::vector<NodeId>& members)
 }
 
 /// Ends a call with a lambda for the node's value.
+std::string EpilogueWriter::element_of(NodeId id, const std::string& fragment) {
+  fragments_[id] = fragment;
+  return fragment + "[at]";
+}
+
 void EpilogueWriter::pass_value(const std::string& call, NodeId id, bool is_stored, bool is_staged) {
   Expression expression(writer_, {channel_span(channel_run_), width_span(vector_along_w_(level_of(id)))}, held_);
   if (is_staged && reads_reduced(id)) {
-    for (const auto& [held, text] : held_)
-      expression.hold(held, str(llvm::StringRef(text).rsplit('[').first, ".beside_reduced(at)"));
+    for (const auto& [held, name] : fragments_) expression.hold(held, name + ".beside_reduced(at)");
   }
   for (const NodeId done : rounded_) expression.take_as_rounded(done);
   writer_.ops.open(call, ", [&](const Spot& at)");
@@ -131,7 +135,7 @@ void EpilogueWriter::write_step(NodeId id) {
   if (const auto* window = node.as<Window>())
     call = str("pool<", window->pool.kind == PoolOp::Max ? "Max" : "Sum", levels);
   pass_value(str("const auto ", writer_.name_of(id), " = ", call, "(job"), computed, false);
-  held_[id] = writer_.name_of(id) + "[at]";
+  held_[id] = element_of(id, writer_.name_of(id));
   if (computed == id) rounded_.insert(id);
 }
 
@@ -155,10 +159,10 @@ void EpilogueWriter::write_function(const char* source, const std::vector<Sink>&
   Code& ops = writer_.ops;
   ops.line("template <class Job, class Values>");
   ops.open("UPFUSE_INLINE void epilogue(const Job& job, const Values& ", source, ") const");
-  Expression::Held given{{problem_.group.anchor, str(source, "[at]")}};
+  Expression::Held given{{problem_.group.anchor, element_of(problem_.group.anchor, source)}};
   for (const NodeId& id : copied) {
     ops.line("const auto ", writer_.name_of(id), " = load_copied<", &id - copied.data(), ">(job);");
-    given[id] = writer_.name_of(id) + "[at]";
+    given[id] = element_of(id, writer_.name_of(id));
   }
   std::vector<NodeId> members;
   llvm::append_range(members, llvm::make_first_range(problem_.group.members));

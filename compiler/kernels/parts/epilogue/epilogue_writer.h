@@ -45,6 +45,8 @@ class EpilogueWriter {
   [[nodiscard]] bool reads_reduced(ir::NodeId id) const;
   [[nodiscard]] bool loads_early(ir::NodeId member) const;
   [[nodiscard]] std::set<ir::NodeId> choose_held(const std::vector<ir::NodeId>& members) const;
+  /// Also notes that the value lies in that fragment.
+  std::string element_of(ir::NodeId id, const std::string& fragment);
   void pass_value(const std::string& call, ir::NodeId id, bool is_stored, bool is_staged = false);
   void write_step(ir::NodeId id);
 
@@ -58,6 +60,7 @@ class EpilogueWriter {
   // Of the current `write`. `own_` has the source and the members, and `rounded_` those that have had a step.
   std::set<ir::NodeId> own_, rounded_;
   Expression::Held held_;
+  std::map<ir::NodeId, std::string> fragments_;
   std::vector<Sink> sinks_;
   int64_t channel_run_ = 1;
 };
