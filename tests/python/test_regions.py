@@ -66,11 +66,19 @@ def test_views_and_other_strides_end_no_region(ending, memory_format, device, re
     assert [ops.count("conv_transpose2d") for ops in regions()] == [2]
 
 
-@pytest.mark.parametrize("returned", [lambda y: y[:, :, -2:].clone(), lambda y: y.clone()], ids=["slice", "whole"])
+CACHES = {
+    "slice": lambda y, x: y[:, :, -2:].clone(),
+    "whole": lambda y, x: y.clone(),
+    "joined": lambda y, x: torch.cat([x[:, :, -1].unsqueeze(2), y[:, :, -1:].clone()], 2),
+    "twice": lambda y, x: torch.cat([y[:, :, :1], y[:, :, -1:]], 2),
+}
+
+
+@pytest.mark.parametrize("returned", CACHES.values(), ids=CACHES)
 def test_a_copy_that_is_returned_as_a_cache_starts_no_region(returned, device, regions):
     def forward(m, x):
         resized = F.interpolate(x, scale_factor=2)
-        cache = returned(resized)
+        cache = returned(resized, x)
         return m.first(resized), cache
 
     module, x = disturbed(Net(forward, first=same())).to(device), torch.randn(2, 4, 5, device=device)

@@ -22,6 +22,8 @@ from upfuse.pytorch.translator import Output, Translator
 from upfuse.pytorch.writer import Written
 
 log = logging.getLogger("upfuse")
+# What the copy into a cache is written with.
+MOVES = ("alias", "cat", "clone", "select", "slice", "to", "unsqueeze")
 
 
 class Region(NamedTuple):
@@ -133,16 +135,21 @@ class RegionFinder:
                     yield from (step for copy in copies for step in copy)
             node = node.prev
 
+    def _is_sole_move(self, node: Node) -> bool:
+        return len(node.users) == 1 and not self._graph.op_names(node).isdisjoint(MOVES) and self._may_produce(node)
+
     def _returned_copy(self, node: Node) -> list[Node]:
-        """The node and its readers, if they only copy a slice for the graph to return, as into a cache."""
-        names = self._graph.op_names(node)
-        if len(node.users) != 1 or names.isdisjoint(("slice", "alias", "clone")) or not self._may_produce(node):
-            return []
-        (user,) = node.users
-        if user.op == "output":
-            return [node] if "clone" in names else []
-        rest = self._returned_copy(user)
-        return [node, *rest] if rest else []
+        """The moves from this node on, if they only fill a copy for the graph to return, as for a cache."""
+        while self._is_sole_move(node):
+            (user,) = node.users
+            if user.op == "output":
+                return [] if self._graph.op_names(node).isdisjoint(("clone", "cat")) else self._moves_into(node)
+            node = user
+        return []
+
+    def _moves_into(self, node: Node) -> list[Node]:
+        sources = filter(self._is_sole_move, node.all_input_nodes)
+        return [node, *(move for source in sources for move in self._moves_into(source))]
 
     def _may_produce(self, node: Node) -> bool:
         is_computed = node.op != "placeholder" and isinstance(example(node), torch.Tensor)
@@ -157,7 +164,7 @@ class RegionFinder:
         """Linear layers in front are taken only if that leaves nothing to PyTorch, and copies only at its end."""
         attempts = [(True, False), (False, True)] if is_last else []
         for takes_linears, takes_copies in [*attempts, (False, False)]:
-            producers = list(self._producers(nodes, takes_linears, takes_copies))
+            producers = set(self._producers(nodes, takes_linears, takes_copies)) - set(nodes)
             if not producers or (takes_linears and not any(map(self._is_linear, producers))):
                 continue
             try:
