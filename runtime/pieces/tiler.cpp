@@ -5,6 +5,7 @@
 #include "ir/cuts/stages.h"
 #include "ir/text.h"
 #include "runtime/api/internals.h"
+#include "runtime/execute/geometry.h"
 #include "runtime/pieces/tiling.h"
 #include "runtime/reporter.h"
 
@@ -192,6 +193,22 @@ std::vector<std::map<std::string, PieceSpan>> find_pieces(const Spec& spec, cons
     }
   }
   return pieces;
+}
+
+PieceSpan find_window(const Spec& spec, const Dims& dims, const std::string& dim, int64_t first, int64_t until) {
+  const ir::Spec& own = internals(spec);
+  const Ints sizes = ordered_dims(own, dims);
+  own.check_dims(sizes);
+  if (first < 0 || until <= first) fail("there are no positions from ", first, " up to ", until);
+  const ir::Cuts cuts = ir::find_cuts(own, static_cast<int>(runtime::index_of_dim(own, dim)));
+  const int64_t whole = sizes[cuts.dim];
+  if (!cuts.obstacle_at(sizes).empty()) return {0, whole, first, until};
+  const auto accepts = [&](const Ints& window) {
+    return runtime::all_hold(own.constraints, window) && cuts.obstacle_at(window).empty();
+  };
+  // Enough wherever the first lies within its step.
+  const int64_t length = runtime::window_for(cuts, sizes, std::min(until - first, whole) + cuts.step - 1, accepts);
+  return {std::clamp<int64_t>(first / cuts.step * cuts.step - cuts.margin(), 0, whole - length), length, first, until};
 }
 
 }  // namespace upfuse

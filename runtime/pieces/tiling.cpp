@@ -23,21 +23,25 @@ Ints wholes_of(const Divisions& divisions) {
 /// What the windows of a dim have beside a piece, at most.
 int64_t overlap_of(const ir::Cuts& cuts) { return cuts.margin() + cuts.after + cuts.step - 1; }
 
-/// Equal windows, as short as their count allows. The last ends with the input, which sets their remainder.
-Division in_pieces_of(Division division, Ints dims, int64_t piece, llvm::function_ref<bool(const Ints&)> accepts) {
+/// Equal windows, as short as their count allows.
+Division in_pieces_of(Division division, const Ints& dims, int64_t piece, Accepts accepts) {
   const ir::Cuts& cuts = *division.cuts;
   const int64_t whole = division.whole, rest = whole - overlap_of(cuts);
   if (rest <= 1) return division;
   const int64_t count = ceil_div(rest, round_up(std::min(piece, whole), cuts.step));
-  const int64_t wanted = cuts.margin() + cuts.after + round_up(ceil_div(rest, count), cuts.step);
-  int64_t& window = dims[cuts.dim];
-  window = whole - std::max<int64_t>(0, whole - std::max(wanted, cuts.shortest)) / cuts.step * cuts.step;
-  while (window < whole && !accepts(dims)) window += cuts.step;
-  division.window = window;
+  division.window = window_for(cuts, dims, ceil_div(rest, count), accepts);
   return division;
 }
 
 }  // namespace
+
+int64_t window_for(const ir::Cuts& cuts, Ints dims, int64_t positions, Accepts accepts) {
+  const int64_t whole = dims[cuts.dim], wanted = cuts.margin() + cuts.after + round_up(positions, cuts.step);
+  int64_t& window = dims[cuts.dim];
+  window = whole - std::max<int64_t>(0, whole - std::max(wanted, cuts.shortest)) / cuts.step * cuts.step;
+  while (window < whole && !accepts(dims)) window += cuts.step;
+  return window;
+}
 
 Division::Span Division::span(int64_t index) const {
   const auto cut = [&](int64_t windows) { return within.start + cuts->margin() + windows * advance(); };

@@ -28,6 +28,11 @@ struct Division {
 /// One for each dim.
 using Divisions = std::vector<Division>;
 
+using Accepts = llvm::function_ref<bool(const Ints&)>;
+
+/// The shortest window that gives so many positions. It may end with the input, which sets its remainder.
+int64_t window_for(const ir::Cuts& cuts, Ints dims, int64_t positions, Accepts accepts);
+
 Ints window_of(const Divisions& divisions);
 int64_t count_of(const Divisions& divisions);
 /// A piece's place along each dim.

@@ -163,7 +163,7 @@ upfuse.accelerate(vae, cpu_reference=True, group=distributed.group.WORLD, memory
 with torch.no_grad():
     results = [vae.decode(z).sample for z in latents]
 plans = vae.decode._plans.values()
-windows = [[piece.window[4].stop - piece.window[4].start for piece in plan.pieces] for plan in plans]
+windows = [[[own[4].stop - own[4].start for own in piece.windows[1:]] for piece in plan.pieces] for plan in plans]
 torch.save((results, windows), folder / f"{rank}.pt")
 distributed.destroy_process_group()
 """
@@ -178,5 +178,6 @@ def test_the_ranks_of_a_group_share_a_decode(tmp_path, device):
     (first, first_windows), (second, second_windows) = (torch.load(tmp_path / f"{i}.pt") for i in range(2))
     assert_agree(first, [twin.decode(z).sample for z in latents])
     assert all(map(torch.equal, first, second))
-    assert first_windows == [[29], [3]]
+    # Half of each stage's width, and an overlap that shrinks from stage to stage.
+    assert first_windows == [[[20 + 18, 40 + 14, 80 + 7]], [[3, 6, 12]]]
     assert [len(windows) for windows in second_windows] == [2, 0]

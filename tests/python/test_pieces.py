@@ -267,6 +267,28 @@ def test_pieces_are_found_for_a_caller_that_runs_them():
     assert_agree(torch.cat(parts, 2), pipeline(x, voice))
 
 
+@pytest.mark.parametrize("length", [50, 51, 53])
+def test_a_window_is_found_for_any_stretch_of_outputs(length):
+    ops = "[conv: {out_channels: 2, kernel_size: 5, stride: 2, padding: 2}, interpolate: {scale_factor: 2}]"
+    spec = upfuse.Spec.from_string(f"{{dims: {{length: 8}}, inputs: {{x: [1, 2, length]}}, ops: {ops}}}")
+    pipeline, x = upfuse.Pipeline(spec, spec.random_weights(), device="cpu"), torch.randn(1, 2, length)
+    spans = [_core.find_window(spec, {"length": length}, "length", first, first + 5) for first in range(length - 4)]
+    assert len({span.length for span in spans}) == 1
+    assert spans[0].length < 16
+    for span in spans:
+        part = pipeline(x[:, :, span.start : span.start + span.length].contiguous())
+        right = part[:, :, span.first - span.start : span.until - span.start]
+        assert_agree(right, pipeline(x)[:, :, span.first : span.until])
+    with pytest.raises(upfuse.Error, match="no positions from 3 up to 3"):
+        _core.find_window(spec, {"length": length}, "length", 3, 3)
+
+
+def test_the_window_is_the_whole_where_nothing_can_be_cut():
+    spec = upfuse.Spec.from_string("{dims: {length: 8}, inputs: {x: [1, 2, length]}, ops: [softmax: {dim: 2}]}")
+    span = _core.find_window(spec, {"length": 50}, "length", 20, 25)
+    assert (span.start, span.length) == (0, 50)
+
+
 def test_a_dry_run_counts_what_is_held_at_once():
     def work(x):
         y = (x + 1).view(-1)[1:]

@@ -178,6 +178,11 @@ UPFUSE_API std::vector<std::map<std::string, PieceSpan>> find_pieces(const Spec&
                                                                      const std::function<bool(const Dims&)>& fits,
                                                                      std::int64_t share = 0, std::int64_t shares = 1);
 
+/// A window along `dim` that gives the outputs from `first` up to `until`, as the next spec's piece may need them.
+/// Equally many positions get equally long windows. Where the dim allows no cut, it is the whole.
+UPFUSE_API PieceSpan find_window(const Spec& spec, const Dims& dims, const std::string& dim, std::int64_t first,
+                                 std::int64_t until);
+
 /// Runs batches whose samples have unequal lengths along one dim. The batch must be a dim too.
 class UPFUSE_API Batcher {
  public:

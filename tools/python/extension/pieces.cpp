@@ -160,6 +160,7 @@ void define_pieces(nb::module_& module) {
       .def_ro("first", &PieceSpan::first)
       .def_ro("until", &PieceSpan::until);
   module.def("find_pieces", &find_pieces);
+  module.def("find_window", &find_window);
   nb::class_<Batcher>(module, "Batcher")
       .def(nb::init<const Runner&, const std::string&>(), nb::keep_alive<1, 2>(), slow)
       .def("run", &run<Batcher, std::vector<int64_t>>, arg("signature"), arg("inputs").noconvert(),

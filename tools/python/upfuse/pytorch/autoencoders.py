@@ -1,6 +1,7 @@
-"""The decode of diffusers' autoencoders, on a window of the latent. All that computes is the library's own code."""
+"""The decode of diffusers' autoencoders, on windows. All that computes is the library's own code."""
 
 import copy
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MethodType
 from typing import Any, NamedTuple, NoReturn, cast
@@ -38,33 +39,29 @@ def altered(module: nn.Module, **attributes: Any) -> Any:
     return other
 
 
-class ReachedTail(Exception):
-    """It has the tensor that the tail takes."""
+class Stopped(Exception):
+    """It has the tensor that the next stage takes."""
 
 
 def stop(x: torch.Tensor, *_: Any, **__: Any) -> NoReturn:
-    raise ReachedTail(x)
+    raise Stopped(x)
 
 
 def skip(x: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
     return x
 
 
-def start_region(x: torch.Tensor, *_: Any) -> torch.Tensor:
-    """It changes nothing. A region grows from a convolution, and would leave a norm before its first to PyTorch."""
-    return torch.conv3d(x, torch.ones(x.shape[1], 1, 1, 1, 1, dtype=x.dtype, device=x.device), groups=x.shape[1])
-
-
-def head_of(decoder: nn.Module, *args: Any, **kwargs: Any) -> Any:
+def stage_of(decoder: Any, x: torch.Tensor, first: int, until: int, feat_cache: list[Any], **settings: Any) -> Any:
+    """Runs those up blocks. The head is the stage that has none, and the last block takes all that follows it."""
+    blocks, skipped = list(decoder.up_blocks), dict.fromkeys(("conv_in", "mid_block") if until else (), skip)
+    stage = altered(decoder, up_blocks=blocks[first:until] + [stop] * (until < len(blocks)), **skipped)
     try:
-        type(decoder).forward(altered(decoder, up_blocks=[stop]), *args, **kwargs)
-    except ReachedTail as reached:
-        return reached.args[0]
-    raise Error("its decoder has no up_blocks")
-
-
-def tail_of(decoder: nn.Module, *args: Any, **kwargs: Any) -> Any:
-    return type(decoder).forward(altered(decoder, conv_in=start_region, mid_block=skip), *args, **kwargs)
+        result = type(decoder).forward(stage, x, feat_cache=feat_cache, **settings)
+    except Stopped as stopped:
+        result = stopped.args[0]
+    if skipped:
+        feat_cache[0] = None  # It is conv_in's.
+    return result
 
 
 def has_caches(model: nn.Module) -> bool:
@@ -74,17 +71,23 @@ def has_caches(model: nn.Module) -> bool:
     return HAS_CACHES[kind.__name__]
 
 
+class Run(NamedTuple):
+    """Of one stage."""
+
+    program: Program
+    given: torch.Size
+    result: torch.Size
+
+
 class Decoded(NamedTuple):
     """One step's part of the result."""
 
     sample: torch.Tensor
-    # Of what the tail gave, and what ran it.
-    tail_shape: torch.Size
-    program: Program
+    runs: list[Run]
 
 
 class Autoencoder:
-    """A decoder's head runs on whole frames, and its tail on the window. One without caches is all tail."""
+    """A decoder runs in stages, each on a window of the last one's result. So a tile's overlap shrinks on its way."""
 
     def __init__(self, acceleration: Acceleration, model: nn.Module) -> None:
         self._acceleration, self._model, self._decoder = acceleration, model, model.get_submodule("decoder")
@@ -94,8 +97,14 @@ class Autoencoder:
             method = MethodType(function, self._decoder)
             return Variants(self._decoder, method, "decoder", True, acceleration.supply, lambda: None, opens_all)
 
-        self._head = variants(head_of, False)
-        self.tail = variants(tail_of if self.has_caches else type(self._decoder).forward, True)
+        self._blocks: list[tuple[int, int]] = []
+        if self.has_caches:
+            count = len(cast(Any, self._decoder).up_blocks)
+            # The last block reaches too little to pay for a copy of its input.
+            self._blocks = list(itertools.pairwise([0, 0, *range(1, count - 1), count]))
+        # The head's attention takes whole frames.
+        self.stages = [variants(stage_of, until > 0) for _, until in self._blocks]
+        self.stages = self.stages or [variants(type(self._decoder).forward, True)]
 
     def refuse_hooks(self) -> None:
         """Of all layers that a decode runs, since a dry run would give them fake tensors."""
@@ -103,43 +112,50 @@ class Autoencoder:
             if name in ("post_quant_conv", "decoder"):
                 refuse_hooks(child, name)
 
-    def decode(self, z: torch.Tensor, others: Sequence[Any], window: Window) -> Iterator[Decoded]:
-        """The `others` follow the latent in a call of `_decode`."""
-        caches: dict[Variants, list[Any]] = {}
-        ran: list[Any] = []
+    def decode(self, z: torch.Tensor, others: Sequence[Any], windows: Sequence[Window]) -> Iterator[Decoded]:
+        """The `others` follow the latent in a call of `_decode`. Without `windows`, each stage takes all."""
+        windows = windows or [{}] * len(self.stages)
+        caches: list[list[Any]] = []
+        runs: list[Run] = []
 
-        def run_tail(*args: Any, **kwargs: Any) -> Any:
-            run, program = self._prepare(self.tail, args, kwargs)
+        def run_stage(stage: Variants, args: list[Any], kwargs: Mapping[str, Any]) -> Any:
+            """It empties `args`, so that a stage's input goes once that is read."""
+            given, (run, program) = args[0].shape, self._prepare(stage, args, kwargs)
+            args.clear()
             result = run()
-            ran[:] = result.shape, program
+            runs.append(Run(program, given, result.shape))
             return result
+
+        def run_all(*args: Any, **kwargs: Any) -> Any:
+            return run_stage(self.stages[0], list(args), kwargs)
 
         def run_step(x: torch.Tensor, feat_cache: list[Any], feat_idx: list[int], **flags: bool) -> Any:
             # The library takes each of these calls for a first one.
             flags = dict.fromkeys(flags, not caches)
+            caches[:] = caches or [list(feat_cache) for _ in self.stages]
+            for stage, blocks, window, cache in zip(self.stages, self._blocks, windows, caches, strict=True):
+                args = [within(x, window), *blocks]
+                del x
+                x = run_stage(stage, args, {"feat_cache": cache, "feat_idx": list(feat_idx), **flags})
+            return x
 
-            def settings(part: Variants) -> dict[str, Any]:
-                return {"feat_cache": caches.setdefault(part, list(feat_cache)), "feat_idx": list(feat_idx), **flags}
-
-            run_head, _ = self._prepare(self._head, (x,), settings(self._head))
-            return run_tail(within(run_head(), window), **settings(self.tail))
-
-        for part in z.split(1, FRAMES) if self.has_caches else [within(z, window)]:
-            yield Decoded(self._around(run_step if self.has_caches else run_tail, part, others), *ran)
+        for part in z.split(1, FRAMES) if self.has_caches else [within(z, windows[0])]:
+            runs = []
+            yield Decoded(self._around(run_step if self.has_caches else run_all, part, others), runs)
 
     def stream(self, z: torch.Tensor, others: Sequence[Any]) -> Iterator[Decoded]:
         """For a video's decoder without caches, whose program has a sole region that can be cut along the frames."""
         found: list[Any] = []
 
         def run_up_to_region(*args: Any, **kwargs: Any) -> torch.Tensor:
-            run, program = self._prepare(self.tail, args, kwargs)
+            run, program = self._prepare(self.stages[0], args, kwargs)
             region = cast(SoleRegion, program.sole_region())
             found[:] = program, region, program.inputs_of(region, run)
             return z
 
         self._around(run_up_to_region, z, others)
         for frames in stream_frames(*found):
-            yield Decoded(frames, frames.shape, found[0])
+            yield Decoded(frames, [])
             del frames
 
     def _around(self, forward: Callable[..., Any], z: torch.Tensor, others: Sequence[Any]) -> torch.Tensor:

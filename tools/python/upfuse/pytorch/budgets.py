@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from upfuse._core import Error, PieceSpan, find_pieces
+from upfuse._core import Error, PieceSpan, find_pieces, find_window
 from upfuse.pieces import require_memory, share_in
 from upfuse.pipeline import MAX_REMEMBERED_SHAPES
-from upfuse.pytorch.autoencoders import NO_PIECES, STEPS, Autoencoder, Decoded, Window, altered, has_caches, within
+from upfuse.pytorch.autoencoders import NO_PIECES, STEPS, Autoencoder, Decoded, Run, Window, altered, has_caches, within
 from upfuse.pytorch.dry_runs import OverBudget, dry_run
-from upfuse.pytorch.programs import Program
 from upfuse.pytorch.shares import gather_shares
 from upfuse.pytorch.sizes import axis_of_dim
 from upfuse.pytorch.streaming import dim_of_frames
@@ -35,17 +34,17 @@ class Budget:
 
 
 class Piece(NamedTuple):
-    # Where it lies in the latent, which part of its own result is right, and where that lies in the whole result.
-    window: Window
+    # What each stage takes, which part of its own result is right, and where that lies in the whole result.
+    windows: Sequence[Window]
     right: Window
     place: Window
     streams: bool = False
 
     def decode(self, autoencoder: Autoencoder, z: torch.Tensor, others: Sequence[Any]) -> Iterator[Decoded]:
-        return autoencoder.stream(z, others) if self.streams else autoencoder.decode(z, others, self.window)
+        return autoencoder.stream(z, others) if self.streams else autoencoder.decode(z, others, self.windows)
 
 
-WHOLE, STREAM = Piece({}, {}, {}), Piece({}, {}, {}, streams=True)
+WHOLE, STREAM = Piece((), {}, {}), Piece((), {}, {}, streams=True)
 
 
 class Plan(NamedTuple):
@@ -61,17 +60,40 @@ class Form(NamedTuple):
 
     shape: torch.Size
     dtype: torch.dtype
-    tail_shape: torch.Size
-    program: Program
+    runs: list[Run]
 
 
-def piece_of(spans: Mapping[int, PieceSpan], ratios: Mapping[int, int]) -> Piece:
+def source_of(run: Run, wanted: Window) -> tuple[Window, Window]:
+    """The window of a whole run's input that gives that part of its result, and where the part then lies."""
+    window, part, region = {}, dict(wanted), run.program.sole_region()
+    axes = {dim: axis_of_dim(dim) for dim in region.spec.dims} if region else {}
+    dims = {dim: run.given[axis] for dim, axis in axes.items()}
+    for dim, axis in axes.items():
+        if region and axis in wanted and not (reach := region.spec.reach(dim)).obstacle:
+            ratio, start, stop = int(reach.ratios[region.output]), wanted[axis].start, wanted[axis].stop
+            # As many as if it started with the last result of a position, so that all windows are equal.
+            first, count = start // ratio, -(-(stop - start + ratio - 1) // ratio)
+            span = find_window(region.spec, dims, dim, first, first + count)
+            window[axis] = slice(span.start, span.start + span.length)
+            part[axis] = slice(start - span.start * ratio, stop - span.start * ratio)
+    return window, part
+
+
+def windows_for(last: Window, runs: Sequence[Run]) -> list[Window]:
+    """Of all stages, if that is the last one's in the whole `runs`."""
+    windows = [last]
+    for run in reversed(runs[:-1]):
+        windows[:1] = source_of(run, windows[0])
+    return windows
+
+
+def piece_of(spans: Mapping[int, PieceSpan], ratios: Mapping[int, int], runs: Sequence[Run]) -> Piece:
     def outputs(axis: int, origin: int) -> slice:
         span, ratio = spans[axis], ratios[axis]
         return slice((span.first - origin) * ratio, None if span.until is None else (span.until - origin) * ratio)
 
     return Piece(
-        {axis: slice(span.start, span.start + span.length) for axis, span in spans.items()},
+        windows_for({axis: slice(span.start, span.start + span.length) for axis, span in spans.items()}, runs),
         {axis: outputs(axis, span.start) for axis, span in spans.items()},
         {axis: outputs(axis, 0) for axis in spans},
     )
@@ -97,7 +119,7 @@ class Planner:
         return Plan(pieces, shape, first.dtype)
 
     def _choose(self, first: Form) -> list[Piece]:
-        (share, shares), region = share_in(self._budget.group), first.program.sole_region()
+        (share, shares), region = share_in(self._budget.group), first.runs[-1].program.sole_region()
         uncut = [] if shares > 1 else [WHOLE, STREAM] if region and dim_of_frames(region) else [WHOLE]
         if chosen := next(filter(self._fits, uncut), None):
             return [chosen]
@@ -109,7 +131,8 @@ class Planner:
 
     def _cut(self, first: Form, share: int, shares: int) -> tuple[list[Piece], str]:
         """Also says why no piece is smaller."""
-        region = first.program.sole_region()
+        last = first.runs[-1]
+        region = last.program.sole_region()
         if region is None:
             obstacle = "its decoder cannot be cut, since PyTorch runs a part of it, such as attention"
             if shares > 1:
@@ -121,15 +144,16 @@ class Planner:
         free = {dim: axis for dim, axis in axes.items() if not reaches[dim].obstacle}
         # A shuffle may follow the decoder.
         ratios = {
-            axis: int(reaches[dim].ratios[output]) * first.shape[axis] // first.tail_shape[axis]
+            axis: int(reaches[dim].ratios[output]) * first.shape[axis] // last.result[axis]
             for dim, axis in free.items()
         }
 
         def fits(dims: Mapping[str, int]) -> bool:
-            return self._fits(Piece({axes[dim]: slice(size) for dim, size in dims.items()}, {}, {}))
+            window = {axis: slice(0, dims[dim]) for dim, axis in free.items()}
+            return self._fits(Piece(windows_for(window, first.runs), {}, {}))
 
-        found = find_pieces(spec, {dim: self._z.shape[axis] for dim, axis in axes.items()}, fits, share, shares)
-        pieces = [piece_of({axis: spans[dim] for dim, axis in free.items()}, ratios) for spans in found]
+        found = find_pieces(spec, {dim: last.given[axis] for dim, axis in axes.items()}, fits, share, shares)
+        pieces = [piece_of({axis: spans[dim] for dim, axis in free.items()}, ratios, first.runs) for spans in found]
         return pieces, "".join(dict.fromkeys(f"; {reach.obstacle}" for reach in reaches.values() if reach.obstacle))
 
     def _fits(self, piece: Piece) -> bool:
@@ -147,7 +171,7 @@ class Planner:
             for step in itertools.islice(piece.decode(self._autoencoder, z, self._others), count):
                 if self._budget.output_device is not None:  # A copy to another device gathers its elements first.
                     step.sample.clone()
-                steps.append(Form(step.sample.shape, step.sample.dtype, step.tail_shape, step.program))
+                steps.append(Form(step.sample.shape, step.sample.dtype, step.runs))
                 del step
         return meter.peak, steps
 
@@ -196,7 +220,7 @@ class DecodeInPieces(Unit):
 
     def _plan(self, autoencoder: Autoencoder, z: torch.Tensor, *others: Any) -> Plan:
         forms = [(x.shape, x.stride(), x.dtype, x.device) if isinstance(x, torch.Tensor) else x for x in (z, *others)]
-        key = *forms, pytorch_settings(), torch.is_grad_enabled(), autoencoder.tail.state()
+        key = *forms, pytorch_settings(), torch.is_grad_enabled(), autoencoder.stages[-1].state()
         if key not in self._plans:
             if len(self._plans) >= MAX_REMEMBERED_SHAPES:
                 self._plans.clear()
