@@ -128,6 +128,32 @@ Replacement join_picks(const Match& match) {
   return match.graph.add({Reindex{map}, first.operands, match.node.shape});
 }
 
+// As where a causal decoder enlarges its first frame apart from the others.
+Replacement join_continuation(const Match& match) {
+  const auto* concat = match.node.as<Concat>();
+  if (concat == nullptr) return {};
+  const Graph& graph = match.graph;
+  const Node last = graph[match.node.operands.back()];
+  const auto is_alike = [&](NodeId id) {
+    return graph[id].as<Reindex>() != nullptr && graph[id].as<Reindex>()->map.guards.empty() &&
+           graph[id].operands == last.operands;
+  };
+  if (!llvm::all_of(match.node.operands, is_alike)) return {};
+  const auto shifted = [&](const IndexMap& map, const Shape& shape, const Size& by) {
+    IndexMap shift = IndexMap::identity(shape);
+    shift.coordinates[concat->axis] = shift.coordinates[concat->axis] + by;
+    return *compose(shift, map);
+  };
+  const Shape& shape = match.node.shape;
+  const IndexMap map = shifted(last.as<Reindex>()->map, shape, last.shape[concat->axis] - shape[concat->axis]);
+  Size start;
+  for (const NodeId id : match.node.operands) {
+    if (shifted(map, graph[id].shape, start).coordinates != graph[id].as<Reindex>()->map.coordinates) return {};
+    start = start + graph[id].shape[concat->axis];
+  }
+  return match.graph.add({Reindex{map}, last.operands, shape});
+}
+
 // As in the shortcut of an encoder, which splits an axis only to average a few of its elements.
 Replacement add_few_terms(const Match& match) {
   constexpr int64_t kMostTerms = 4;

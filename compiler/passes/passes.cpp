@@ -29,6 +29,7 @@ constexpr std::array kPasses{
     Pass{"fold zero padding", fold_zero_padding, false, true},
     Pass{"join index maps", join_index_maps},
     Pass{"join picks", join_picks},
+    Pass{"join pieces that continue each other", join_continuation},
     Pass{"add what is stacked for a sum", add_stacked},
     Pass{"add a few terms where they are read", add_few_terms},
     Pass{"simplify", simplify},

@@ -34,6 +34,7 @@ Replacement simplify(const Match& match);
 Replacement move_data_later(const Match& match);
 Replacement concatenate_later(const Match& match);
 Replacement join_picks(const Match& match);
+Replacement join_continuation(const Match& match);
 Replacement enlarge_later(const Match& match);
 Replacement add_stacked(const Match& match);
 Replacement add_few_terms(const Match& match);

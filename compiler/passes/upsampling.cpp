@@ -60,16 +60,19 @@ std::optional<Repetition> repetition_of(const Node& node, int axis, const Size& 
   const Size own = Size::coordinate(axis, node.shape[axis]);
   for (int64_t added = 0; added <= kMostAdded; ++added) {
     const int64_t factor = (node.shape[axis].hint() - added) / source.hint();
-    if (factor < (added > 0 ? 2 : 1) || node.shape[axis] != source * factor + added) continue;
+    if (factor < 1 || node.shape[axis] != source * factor + added) continue;
+    // A causal decoder has `fewer` copies of its first frame, which its padding makes up for.
+    const auto is_padded = [&](int64_t before, int64_t fewer, Boundary boundary) {
+      IndexMap padding{{own - before - fewer}};
+      if (added + fewer > 0) padding.extend(0, source * factor - fewer, boundary);
+      return node.as<Reindex>()->map.coordinates[axis] == floor_div(padding.coordinates[0] + fewer, factor);
+    };
     for (int64_t before = 0; before <= added; ++before) {
-      for (const Boundary boundary : {Boundary::Replicate, Boundary::Reflect}) {
-        // A short reflection stays among the copies of the pixel at the edge.
-        if (boundary == Boundary::Reflect && std::max(before, added - before) >= factor) continue;
-        IndexMap padding{{own - before}};
-        padding.extend(0, source * factor, boundary);
-        if (node.as<Reindex>()->map.coordinates[axis] == floor_div(added > 0 ? padding.coordinates[0] : own, factor))
-          return Repetition{factor, before, added - before};
-      }
+      // A short reflection stays among the copies of the pixel at the edge.
+      const bool is_short = std::max(before, added - before) < factor;
+      if (is_padded(before, 0, Boundary::Replicate) || is_padded(before, factor - 1, Boundary::Replicate) ||
+          (is_short && is_padded(before, 0, Boundary::Reflect)))
+        return Repetition{factor, before, added - before};
     }
   }
   return {};
@@ -263,18 +266,18 @@ Replacement fold_upsampling(const Match& match) {
     const std::optional<Repetition> repetition = repetition_of(input, i, source[i]);
     if (!repetition) return {};
     const auto [factor, before, after] = *repetition;
+    if (before + after > 0) {
+      padded[i] = source[i] + ceil_div(before, factor) + ceil_div(after, factor);
+      padding.coordinates[i] = Size::coordinate(i, padded[i]) - ceil_div(before, factor);
+      padding.extend(i, source[i], Boundary::Replicate);
+    }
     if (factor == 1) continue;
     ConvAxis& axis = conv.axes[i - 2];
     const int64_t spacing = axis.kernel == 1 ? 0 : std::abs(axis.dilation);
     // Taps further apart would leave some of weight 0 between them, which turn an infinite input into NaN.
     if (axis.up != 1 || !axis.mix.empty() || spacing > factor || spacing * axis.kernel + factor > kMaxTaps) return {};
-    if (before + after > 0) {
-      if (!needs_no_padding(axis, input.shape[i], node.shape[i])) return {};
-      padded[i] = source[i] + ceil_div(before, factor) + ceil_div(after, factor);
-      padding.coordinates[i] = Size::coordinate(i, padded[i]) - ceil_div(before, factor);
-      padding.extend(i, source[i], Boundary::Replicate);
-      axis.shift += round_up(before, factor) - before;
-    }
+    if (before + after > 0 && !needs_no_padding(axis, input.shape[i], node.shape[i])) return {};
+    axis.shift += round_up(before, factor) - before;
     const ConvAxis upsampled = upsampled_axis(axis, factor);
     saves |= upsampled.kernel < axis.kernel * factor;
     axis = upsampled;

@@ -58,11 +58,12 @@ class Video {
   }
 
   void add_block() {
-    switch (draws_.between(0, 4)) {
+    switch (draws_.between(0, 5)) {
       case 0: return work_on_pictures();
       case 1: return shuffle();
       case 2: interleave(); return work_on_pictures();
       case 3: return modulate();
+      case 4: return enlarge_in_pieces();
       default: add(draws_.pick({"rms_norm", "layer_norm"}), "dim: 1"); return convolve(channels_);
     }
   }
@@ -104,6 +105,26 @@ class Video {
     add("cat", str("inputs: [", join(halves), "], dim: 3"));
     channels_ = channels, frames_ = str("2 * (", frames_, ")");
     add("reshape", "shape: " + shape());
+  }
+
+  /// The pieces may or may not continue each other.
+  void enlarge_in_pieces() {
+    const int64_t factor = draws_.between(1, 3), space = draws_.between(1, 2), before = draws_.between(0, 3);
+    const int64_t first = draws_.chance(70) ? 1 : draws_.between(1, 3), after = draws_.between(before == 3 ? 0 : 1, 2);
+    const int64_t start = draws_.chance(80) ? 1 : 0;
+    const auto enlarged = [&](const std::string& slice, int64_t times) {
+      add("slice", slice);
+      return add("interpolate", str("scale_factor: [", times, ", ", space, ", ", space, "]"));
+    };
+    add("pad", "pad: [0, 0, 0, 0, 1, 1]");
+    const std::string all = add("conv", str("out_channels: ", channels_, ", kernel_size: [2, 1, 1]"));
+    const std::string head = enlarged("dim: 2, end: 1", first);
+    add("cat",
+        str("inputs: [", head, ", ", enlarged(str("input: ", all, ", dim: 2, start: ", start), factor), "], dim: 2"));
+    add("pad", str("pad: [1, 1, 1, 1, ", before, ", ", after, "], mode: replicate"));
+    add("conv", str("out_channels: ", channels_, ", kernel_size: 3"));
+    height_ *= space, width_ *= space;
+    frames_ = str(factor, " * (", frames_, ") + ", factor * (1 - start) + first + before + after, " - 2");
   }
 
   void modulate() {

@@ -62,6 +62,14 @@ std::vector<VideoBlock> video_blocks() {
        {{3}, {1}, {2}},
        kPair * kFrame * 4 * 5 * 27,
        0},
+      // The first frame is enlarged apart from the others, and only in space. Only the small input is padded.
+      {"dims: {t: 3}, inputs: {x: [1, 16, t, 6, 9]}",
+       "slice: {dim: 2, end: 1}, interpolate: {name: first, scale_factor: [1, 2, 2]}, slice: {input: x, dim: 2, start: "
+       "1}, interpolate: {name: rest, scale_factor: 2}, cat: {inputs: [first, rest], dim: 2}, pad: {pad: [1, 1, 1, 1, "
+       "2, 0], mode: replicate}, conv: {out_channels: 16, kernel_size: 3}",
+       {{3}, {2}, {5}},
+       kPair * kFrame * 4 * 5 * 8,
+       16L * 4 * 8 * 11},
       // A small tensor modulates a norm, and its first frame is not repeated.
       {"inputs: {x: [1, 16, 3, 24, 22], z: [1, 16, 2, 12, 11]}, outputs: [y, out]",
        "slice: {input: z, dim: 2, end: 1}, interpolate: {name: a, size: [1, 24, 22]}, slice: {input: z, dim: 2, start: "
