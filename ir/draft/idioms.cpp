@@ -1,6 +1,7 @@
 #include "ir/draft/idioms.h"
 
 #include <llvm/ADT/STLExtras.h>
+#include <llvm/ADT/StringExtras.h>
 
 #include <array>
 #include <cmath>
@@ -8,6 +9,7 @@
 
 #include "ir/draft/views.h"
 #include "ir/spec/limits.h"
+#include "ir/text.h"
 
 namespace upfuse::draft {
 namespace {
@@ -132,6 +134,44 @@ Value find_padding(Builder& builder, const Op& op) {
                 "constant", *value);
 }
 
+/// Empty if it is left out.
+std::string argument_of(Value value, std::string_view key) {
+  const auto found = llvm::find_if(value->op.arguments, [&](const auto& argument) { return argument.first == key; });
+  return found == value->op.arguments.end() ? "" : found->second.text();
+}
+
+/// The tensor that these slices make up at any size, if there is one.
+Value whole_of(const std::vector<Value>& chunks, int axis) {
+  int64_t start = 0;
+  for (const Value& chunk : chunks) {
+    if (!chunk->is("slice") || chunk->input() != chunks[0]->input() || chunk->op.axes[0] != axis ||
+        !argument_of(chunk, "step").empty() || argument_of(chunk, "start") != (start == 0 ? "" : str(start)))
+      return nullptr;
+    const int64_t before = start;
+    if (argument_of(chunk, "end").empty()) return &chunk == &chunks.back() ? chunk->input() : nullptr;
+    if (!llvm::to_integer(argument_of(chunk, "end"), start) || start <= before) return nullptr;
+  }
+  return nullptr;
+}
+
+/// A model may normalise a few samples at a time, which spares a fused norm no memory.
+Value join_chunks(Builder& builder, const Op& op) {
+  if (op.kind != "cat") return nullptr;
+  const int axis = op.axes.at(0);
+  if (const Value whole = whole_of(op.operands, axis)) return whole;
+  Op norm = op.operands[0]->op;
+  if (axis != 0 || (norm.kind != "group_norm" && norm.kind != "instance_norm")) return nullptr;
+  std::vector<Value> chunks;
+  for (const Value piece : op.operands) {
+    if (!piece->is(norm.kind)) return nullptr;
+    norm.operands = {chunks.emplace_back(piece->input())};
+    // Equal results are one value, so this compares the settings and the weights.
+    if (builder.add(norm) != piece) return nullptr;
+  }
+  norm.operands = {whole_of(chunks, axis)};
+  return norm.operands[0] != nullptr ? builder.emit(norm) : nullptr;
+}
+
 /// For x / 2 times `gate`.
 Value gelu_of(Builder& builder, Value x, Value gate) {
   using std::numbers::pi, std::numbers::sqrt2;
@@ -198,8 +238,8 @@ Value find_norm(Builder& builder, const Op& op) {
 }  // namespace
 
 Value rewrite(Builder& builder, const Op& op) {
-  for (const auto rule : {postpone_expansion, put_constant_last, drop_neutral, drop_conversion, find_padding,
-                          postpone_view, find_activation, find_norm}) {
+  for (const auto rule : {postpone_expansion, put_constant_last, drop_neutral, drop_conversion, join_chunks,
+                          find_padding, postpone_view, find_activation, find_norm}) {
     if (const Value value = rule(builder, op)) return value;
   }
   return nullptr;

@@ -100,6 +100,38 @@ def test_no_view_is_left_around_an_idiom(importer, forward, kinds, tmp_path):
     assert all(arguments["dim"] == 1 for kind, arguments in ops if kind.endswith(("norm", "linear")))
 
 
+def in_chunks(bounds, norms="aa", dim=0):
+    def forward(m, x):
+        x = m.conv(x)
+        chunks = (x[(slice(None),) * dim + (slice(*own),)] for own in bounds)
+        return torch.cat([getattr(m, norm)(chunk) for norm, chunk in zip(norms, chunks, strict=True)], dim)
+
+    layers = {name: nn.InstanceNorm2d(8, affine=True) for name in "ab"}
+    return disturbed(Net(forward, conv=nn.Conv2d(4, 8, 1), c=nn.Identity(), **layers)).eval()
+
+
+@both
+@pytest.mark.parametrize(
+    ("arguments", "is_joined"),
+    [
+        (([(0, 2), (2, 4), (4, None)], "aaa"), True),
+        (([(0, 2), (2, None)], "cc", 2), True),
+        (([(0, 2), (2, None)], "ab"), False),
+        (([(0, 2), (2, None)], "aa", 2), False),
+        (([(0, 2), (3, None)],), False),
+        (([(0, 2), (2, 4)],), False),
+        (([(2, None), (0, 2)],), False),
+        (([(0, 2), (2, None), (2, None)], "aaa"), False),
+        (([(0, 2), (2, -1), (-1, None)], "ccc", 2), False),
+    ],
+)
+def test_chunks_are_joined_only_if_they_make_up_the_whole(importer, arguments, is_joined, tmp_path):
+    module, x = in_chunks(*arguments), torch.randn(5, 4, 7, 8)
+    imported = importer(module, x, tmp_path)
+    assert_agree(imported.compile(device="cpu")(x), in_float64(module, x))
+    assert ("cat" not in dict(ops_of(imported))) == is_joined
+
+
 @both
 def test_normalize_clamps_its_norm(importer, tmp_path):
     ops = check(importer, lambda m, x: F.normalize(x * 1e-3, dim=1, eps=2e-3) * m.gain[:, None, None], tmp_path)

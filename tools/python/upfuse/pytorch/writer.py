@@ -1,5 +1,6 @@
 """Collects the ops and weights of a spec, and hands them to the draft that tidies, names and prints them."""
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -83,6 +84,7 @@ class Writer:
         # Those that the graph gives some of the values.
         self.shapes: dict[str, Sequence[Size]] = {}
         self._checkpoint_names = checkpoint_names
+        self._known: dict[str, str] = {}
         self._keys = (f"%{number}" for number in itertools.count())
 
     def add_input(self, node: Node) -> str:
@@ -95,7 +97,14 @@ class Writer:
         return self._add(self.numbers, float(number))
 
     def add_op(self, op: Op) -> str:
-        return self._add(self.ops, op)
+        """An op that is done twice has one key."""
+        if op.weights:
+            return self._add(self.ops, op)
+        # A size cannot be hashed, and a repr tells 0.0 from -0.0.
+        text = repr((op.kind, op.source, op.arguments))
+        if text not in self._known:
+            self._known[text] = self._add(self.ops, op)
+        return self._known[text]
 
     def finish(
         self,
@@ -164,6 +173,8 @@ class Writer:
             weights[place] = weight
             return place
 
+        # So the draft can tell the calls of one layer.
+        place_in_layer = functools.cache(lambda _layer, _part, weight: place_of(weight))
         places = {key: draft.input(node.name, sizes.shape_of(node)) for key, node in self.inputs.items()}
         places |= {key: place_of(*param) for key, param in self.params.items()}
         places |= {key: draft.number(number) for key, number in self.numbers.items()}
@@ -174,7 +185,7 @@ class Writer:
                 sizes.learn_products(self.shapes[op.source], draft.shape(places[op.source]))
             operands = [places[x] if isinstance(x, str) else draft.number(x) for x in op.operands_and_numbers()]
             settings = {word: sizes.written(value) for word, value in op.settings().items()}
-            own = {part: place_of(weight) for part, weight in op.weights.items()}
+            own = {part: place_in_layer(op.layer, part, weight) for part, weight in op.weights.items()}
             try:
                 places[key] = draft.op(op.kind, operands, settings, own, op.layer)
             except Error as reason:
