@@ -10,6 +10,7 @@ import pytest
 import torch
 from PIL import Image, ImageDraw
 from support import ROOT, assert_agree
+from torch.utils._pytree import tree_leaves
 
 import upfuse
 
@@ -34,6 +35,12 @@ SANA = {
     **dict.fromkeys(("encoder_qkv_multiscales", "decoder_qkv_multiscales"), ((), (5,))),
     **{"attention_head_dim": 2, "upsample_block_type": "interpolate", "downsample_block_type": "Conv"},
 }
+COGVIDEOX = {"block_out_channels": (4, 4, 8, 8), "latent_channels": 4, "layers_per_block": 1, "norm_num_groups": 2}
+MOCHI = {
+    **dict.fromkeys(("encoder_block_out_channels", "decoder_block_out_channels"), (32,) * 4),
+    **{"latent_channels": 4, "layers_per_block": (1,) * 5, "add_attention_block": (False,) * 5},
+}
+FIRST_HUNYUAN = {"block_out_channels": (4, 4, 8, 8), "latent_channels": 4, "layers_per_block": 1, "norm_num_groups": 2}
 # The class and its settings, the frames of a latent, and the regions of a decoder at one size.
 AUTOENCODERS = {
     "wan21": ("AutoencoderKLWan", WAN, [3], 6),
@@ -121,6 +128,41 @@ def test_caches_are_closed_state_unless_other_code_can_change_them(name, device,
             disguise = functools.wraps(vae._decode) if change == "wrapped loop" else lambda loop: loop
             vae._decode = disguise(lambda z, own=vae._decode: own(z))
         assert states_in(lambda each: each.decode(z).sample) == 0
+
+
+@pytest.mark.filterwarnings("error:upfuse")
+@pytest.mark.parametrize(
+    ("kind", "settings", "frames", "count"),
+    [
+        ("AutoencoderKLCogVideoX", COGVIDEOX, 7, 3),
+        ("AutoencoderKLMochi", MOCHI, 4, 1),
+        # PyTorch keeps an attention with so few channels.
+        ("AutoencoderKLHunyuanVideo", FIRST_HUNYUAN, 3, 2),
+    ],
+)
+def test_no_norm_or_cache_ends_a_region_of_other_video_decoders(kind, settings, frames, count, device, regions):
+    import diffusers
+
+    twin, z = getattr(diffusers, kind)(**settings).eval().to(device), torch.randn(1, 4, frames, 2, 3, device=device)
+    vae = upfuse.accelerate(copy.deepcopy(twin), cpu_reference=True)
+    picture = twin.decode(z).sample
+    ours = vae.decode(z).sample
+    assert_agree(ours, picture)
+    assert ours.stride() == picture.stride()
+    assert sum(ops.count("conv3d") > 1 for ops in regions()) == count
+    assert_agree(latent_of(vae, picture), latent_of(twin, picture))
+
+
+def test_caches_that_a_caller_sees_keep_their_strides_and_share_no_memory(device):
+    from diffusers import AutoencoderKLCogVideoX
+
+    twin, z = AutoencoderKLCogVideoX(**COGVIDEOX).eval().to(device), torch.randn(1, 4, 2, 2, 3, device=device)
+    vae = upfuse.accelerate(copy.deepcopy(twin), cpu_reference=True)
+    vae.decode(z)
+    ours, theirs = (tree_leaves(each.decoder(z)) for each in (vae, twin))
+    assert_agree(ours, theirs)
+    assert [x.stride() for x in ours] == [x.stride() for x in theirs]
+    assert len({x.data_ptr() for x in ours}) == len(ours)
 
 
 def test_in_a_pipeline_of_diffusers(device, regions):

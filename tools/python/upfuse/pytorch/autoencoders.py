@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils._python_dispatch import _disable_current_modes
 
 from upfuse._core import Error
-from upfuse.pytorch.conventions import HAS_CACHES, is_known
+from upfuse.pytorch.conventions import HAS_CACHES, is_in
 from upfuse.pytorch.flat_calls import FlatCall
 from upfuse.pytorch.layouts import fit, layout_of
 from upfuse.pytorch.programs import Program, SoleRegion
@@ -66,7 +66,7 @@ def stage_of(decoder: Any, x: torch.Tensor, first: int, until: int, feat_cache: 
 
 def has_caches(model: nn.Module) -> bool:
     kind = type(model)
-    if not is_known(model):
+    if not is_in(model, HAS_CACHES):
         raise Error(f"a decode in pieces takes one of diffusers' {', '.join(HAS_CACHES)}, not a {kind.__name__}")
     return HAS_CACHES[kind.__name__]
 

@@ -1,5 +1,6 @@
 """What is known of diffusers' autoencoders, and no trace can show."""
 
+from collections.abc import Collection
 from typing import Any
 
 from torch import nn
@@ -16,12 +17,17 @@ HAS_CACHES = {
     "AutoencoderKLQwenImage": True,
     "AutoencoderKLWan": True,
 }
-# These start with empty caches and leave them to the coder, which keeps zeros or one layer's last inputs in each.
-LOOPS = ("encode", "decode", "_encode", "_decode", "tiled_encode", "tiled_decode", "clear_cache")
+LOOPS = ("encode", "decode", "_encode", "_decode", "tiled_encode", "tiled_decode")
+# These methods start with empty caches and leave them to the coder, which keeps zeros or one layer's last inputs in
+# each, and never writes into one. Its first result is its own, and any others are caches.
+CLOSED_LOOPS = {
+    "AutoencoderKLCogVideoX": LOOPS,
+    **dict.fromkeys(("AutoencoderKLQwenImage", "AutoencoderKLWan"), (*LOOPS, "clear_cache")),
+}
 
 
-def is_known(model: nn.Module) -> bool:
-    return type(model).__name__ in HAS_CACHES and type(model).__module__.startswith("diffusers.")
+def is_in(model: nn.Module, table: Collection[str]) -> bool:
+    return type(model).__name__ in table and type(model).__module__.startswith("diffusers.")
 
 
 def is_of_diffusers(method: Any) -> bool:
@@ -33,6 +39,5 @@ def is_of_diffusers(method: Any) -> bool:
 
 def has_closed_caches(model: nn.Module) -> bool:
     """Whether only the library's own code hands the caches from one step to the next."""
-    if not (is_known(model) and HAS_CACHES[type(model).__name__]):
-        return False
-    return all(is_of_diffusers(getattr(model, name, None)) for name in LOOPS)
+    loops = CLOSED_LOOPS.get(type(model).__name__, ())
+    return is_in(model, CLOSED_LOOPS) and all(is_of_diffusers(getattr(model, name, None)) for name in loops)

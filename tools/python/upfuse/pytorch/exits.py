@@ -34,9 +34,10 @@ class Exits:
             views |= more
         if obstacles:
             raise Unsupported(next(iter(obstacles.values())))
-        alike: dict[Value, list[Node]] = {}
+        alike: dict[Value | str, list[Node]] = {}
         for node in seen:
-            alike.setdefault(self._translator.value_of(node), []).append(node)
+            value = self._translator.value_of(node)
+            alike.setdefault(value.name if self._graph.may_share(node, self._inside) else value, []).append(node)
         return [Output(nodes, self._order(nodes[0]) or ()) for nodes in alike.values()], sorted(views)
 
     def _is_view(self, node: Node) -> bool:

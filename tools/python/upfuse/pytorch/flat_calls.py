@@ -70,7 +70,10 @@ class FlatCall:
         is_tensor: Callable[[Any], bool] = is_plain,
         has_closed_state: bool = False,
     ) -> None:
-        """With `has_closed_state`, each entry that it replaces in a container is what earlier calls have put there."""
+        """With `has_closed_state`, each entry that it replaces in a container is what earlier calls have put there.
+
+        Only later calls read those entries, or any result but its first.
+        """
         self.has_closed_state = has_closed_state
         self.outline, self.tensors = taken_apart((args, kwargs), is_tensor)
         self.containers = containers_in(args, kwargs)

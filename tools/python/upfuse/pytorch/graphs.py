@@ -147,6 +147,10 @@ class Graph(abc.ABC):
         """Whether the node's readers do as well with other strides than PyTorch gives it, as those in regions do."""
         return node.users.keys() <= taken
 
+    def may_share(self, node: Node, taken: Set[Node]) -> bool:
+        """Whether it may be one tensor with other such nodes of the same value, since nothing writes to those."""
+        return False
+
     def layout_for_all(self) -> str | None:
         """For its regions, in the place of the layout that PyTorch gives their first convolutions."""
         return None

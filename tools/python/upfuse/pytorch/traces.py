@@ -36,11 +36,12 @@ class TracedGraph(ExportedGraph):
 
     drops_side_effects = False
 
-    def __init__(self, program: ExportedProgram, returned: int, closed_state: dict[Node, Node]) -> None:
-        """`returned` counts the results that are not state."""
+    def __init__(self, program: ExportedProgram, returned: int, closed_state: dict[Node, Node] | None) -> None:
+        """`returned` counts the results that are not state. Without `closed_state`, other code may change that."""
         super().__init__(program)
-        results, self._closed_state = self.nodes[-1].args[0], closed_state
+        results, self._closed_state = self.nodes[-1].args[0], closed_state or {}
         self._state = set(results[returned:]) - set(results[:returned])
+        self._only_read = set() if closed_state is None else self._state.difference(closed_state.values())
         self._is_mostly_state = elements_of(self._state) > elements_of(results[:returned])
 
     def checkpoint_names(self) -> dict[Node, str]:
@@ -48,6 +49,9 @@ class TracedGraph(ExportedGraph):
 
     def may_restride(self, node: Node, taken: Set[Node]) -> bool:
         return all(user in taken or (user.op == "output" and node in self._state) for user in node.users)
+
+    def may_share(self, node: Node, taken: Set[Node]) -> bool:
+        return node in self._only_read and self.may_restride(node, taken)
 
     def layout_for_all(self) -> str | None:
         """State goes from one step to the next as convolutions read it, if that saves more than the rest costs."""
@@ -138,10 +142,16 @@ def find_weights(program: ExportedProgram, snapshot: Snapshot) -> list[Source]:
 
 class Trace:
     def __init__(
-        self, program: ExportedProgram, results: Results, tables: Mapping[Node, Table], snapshot: Snapshot, path: str
+        self,
+        program: ExportedProgram,
+        results: Results,
+        tables: Mapping[Node, Table],
+        snapshot: Snapshot,
+        path: str,
+        has_closed_state: bool,
     ) -> None:
         self.module: GraphModule = program.graph_module
-        returned = results.returned.leaves.count(TRACED)
+        returned = 1 if has_closed_state else results.returned.leaves.count(TRACED)
         whole = ExportedGraph(program)
         constants = program.graph_signature.lifted_tensor_constants
         refuse_state(written_state(whole.nodes, whole.checkpoint_names(), constants))
@@ -168,7 +178,8 @@ class Trace:
         take_tables_as_arguments(self.module.graph, tables)
         name_layers(self.module.graph, path)
         pairs = ((whole.inputs[old], outputs[new]) for old, new in results.successors.items())
-        self.graph = TracedGraph(program, returned, {old: new for old, new in pairs if has_form_of(new, old)})
+        closed_state = {old: new for old, new in pairs if has_form_of(new, old)} if has_closed_state else None
+        self.graph = TracedGraph(program, returned, closed_state)
 
     def hold_integers(self, module: torch.nn.Module, snapshot: Snapshot) -> None:
         found = (snapshot.index_of(tensor) for *_, tensor in held_integers(module))
@@ -194,8 +205,7 @@ def trace_call(
     has_one_size = sum(map(len, open_axes)) == 1
 
     def use(program: ExportedProgram) -> Trace:
-        results = noted[-1] if call.has_closed_state else noted[-1]._replace(successors={})
-        return Trace(program, results, finder.tables_in(program.graph), snapshot, path)
+        return Trace(program, noted[-1], finder.tables_in(program.graph), snapshot, path, call.has_closed_state)
 
     finder = TableFinder()
     stand_ins = standing_in([*finder.stand_ins(module), *recurrent_stand_ins(module)])
