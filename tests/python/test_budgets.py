@@ -173,11 +173,11 @@ def test_the_ranks_of_a_group_share_a_decode(tmp_path, device):
     vae, twin = with_twin("wan21", device)
     # The second is too small to divide.
     latents = [torch.randn(1, 4, 3, 2, width, device=device) for width in (40, 3)]
-    torch.save((twin, latents, least_memory(vae, latents[0]) * 1.3), tmp_path / "given.pt")
+    torch.save((twin, latents, least_memory(vae, latents[0]) * 3), tmp_path / "given.pt")
     assert exit_codes_of_two_ranks(RANK, tmp_path, seconds=600) == [0, 0]
     (first, first_windows), (second, second_windows) = (torch.load(tmp_path / f"{i}.pt") for i in range(2))
     assert_agree(first, [twin.decode(z).sample for z in latents])
     assert all(map(torch.equal, first, second))
     # Half of each stage's width, and an overlap that shrinks from stage to stage.
     assert first_windows == [[[20 + 18, 40 + 14, 80 + 7]], [[3, 6, 12]]]
-    assert [len(windows) for windows in second_windows] == [2, 0]
+    assert second_windows == [[[29, 36, 51]] * 2, []]
