@@ -4,12 +4,28 @@
 
 #include <map>
 #include <numeric>
+#include <set>
 
 #include "ir/cuts/needs.h"
 #include "ir/cuts/parts.h"
 
 namespace upfuse::ir {
 namespace {
+
+/// Whether the later steps may take their edges as closed state, though the first has written them. They crop away the
+/// padding at the start, so their bounds hold only for values that no padding reaches.
+bool has_closed_edges(const Needs& needs) {
+  std::set<ValueId> padded;
+  for (const Op& op : needs.sized.ops) {
+    const auto* shift = std::get_if<ShiftOp>(&op.detail);
+    const bool pads = (shift != nullptr && !shift->only_crops) || std::holds_alternative<PoolOp>(op.detail);
+    // A convolution's result has no bound.
+    if (!convolves(op) && (pads || llvm::any_of(op.operands(), [&](ValueId id) { return padded.contains(id); })))
+      padded.insert(op.result);
+  }
+  return llvm::none_of(needs.layers,
+                       [&](const auto& each) { return each.second.edge > 0 && padded.contains(each.first); });
+}
 
 class StepWriter {
  public:
@@ -45,6 +61,7 @@ class StepWriter {
       starts.push_back(window.interval.start);
     }
     Spec part = part_of(spec_, inputs_, spec_.outputs);
+    part.has_closed_state = has_closed_edges(needs_);
     for (const State& state : spec_.states)
       part.states.push_back({static_cast<ValueId>(llvm::find(inputs_, state.input) - inputs_.begin()), state.output});
     return {std::move(part), first_advance_.value_or(chunk_), given.start, starts, lead_};
@@ -161,6 +178,7 @@ class StepWriter {
     const ValueId old = add_value(window, {start - edge, start}).value;
     spec_.values[old].role = Value::Input;
     spec_.values[old].dtype = dtypes_[id];
+    spec_.values[old].low = spec_.values[old].high = 0;  // Random values could exceed its bound.
     inputs_.push_back(old);
     const Window fresh = window;
     if (!first_advance_) {

@@ -65,6 +65,14 @@ ir::Spec video(const std::string& frames, const std::string& mode, int64_t chann
                        "video");
 }
 
+/// `ops` lie between a norm and a layer that needs two more frames.
+ir::Spec causal_layer(const std::string& dtype, const std::string& ops) {
+  return ir::read_spec(str("{dtype: ", dtype, ", layout: channels_last, dims: {t: 8}, inputs: {x: [1, 16, t, 6, 8]}, ",
+                           "ops: [rms_norm: {name: n, dim: 1}, ", ops,
+                           ", conv: {out_channels: 16, kernel_size: 3, padding: [0, 1, 1]}]}"),
+                       "causal");
+}
+
 struct Work {
   int launches = 0;
   double multiplies = 0;
@@ -94,6 +102,8 @@ Work work_of_whole(const ir::Spec& spec) {
 /// At the hint of its last dim, and at another `length`.
 void check_on_host(ir::Spec spec, const std::string& route, int64_t length, const std::string& what) {
   const compiler::Plan plan = plan_for(spec, route);
+  // Zeros would hide where an edge is read. These lie within the bounds of the norms.
+  for (const ir::State& state : spec.states) spec.values[state.input].low = -1, spec.values[state.input].high = 1;
   for (const int64_t own : {spec.dim_hints.back(), length}) {
     // The inputs need not show it.
     spec.dim_hints.back() = own;
@@ -176,6 +186,37 @@ TEST_SUITE("steps") {
   TEST_CASE("the steps of a video agree with the reference on the host") {
     for (const char* mode : {"constant", "replicate"})
       check_on_host(steps_of(video("1, 1", mode, 16, 6), 2, 0), "tma", mode);
+  }
+
+  TEST_CASE("an edge keeps the bound of its norm, from the first step on") {
+    for (const auto& [dtype, words] :
+         {std::pair{"float32", "tma operands=float16"}, {"bfloat16", "winograd=d outputs=4"}}) {
+      const ir::Steps steps = steps_of(causal_layer(dtype, "silu, pad: {pad: [0, 0, 0, 0, 2, 0]}"), 4, 0);
+      Tensors tensors = ir::random_tensors(steps.list[0].spec, ir::Value::Weight, {}, 1);
+      for (float& value : tensors.at("n.weight").values) value *= 0x1p30F;
+      for (const int index : {0, 1, 1}) {
+        const ir::Spec& spec = steps.list[index].spec;
+        const compiler::Plan plan = plan_for(spec, words);
+        check_contains(describe(plan), "operands=float16");
+        tensors.merge(ir::random_tensors(spec, ir::Value::Input, spec.dim_hints, 1));
+        // This takes a pixel of the last frame to the bound.
+        tensors.at("x").values.back() = 1e9;
+        const Tensors outputs = run_plan_on_host(spec, plan, tensors);
+        CHECK(compare(spec, outputs, ir::run_reference(spec, tensors)).passed());
+        REQUIRE(spec.states.size() == 1);
+        tensors.at(spec.values[spec.states[0].input].name) = outputs.at(spec.outputs[spec.states[0].output].name);
+        tensors.erase("x");
+      }
+    }
+  }
+
+  TEST_CASE("an edge that may hold padding has no bound") {
+    for (const char* padded :
+         {"pad: {pad: [0, 0, 0, 0, 2, 0], value: 1e9}, silu", "pad: {pad: [0, 0, 0, 0, 2, 0]}, add: 9"}) {
+      const ir::Spec usual = steps_of(causal_layer("bfloat16", padded), 4, 0).list[1].spec;
+      CHECK(usual.states.size() == 1);
+      CHECK_FALSE(usual.has_closed_state);
+    }
   }
 
   TEST_CASE("stages, whose inputs have formulas as their sizes, agree with the reference on the host") {
