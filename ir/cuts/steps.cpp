@@ -178,7 +178,6 @@ class StepWriter {
     const ValueId old = add_value(window, {start - edge, start}).value;
     spec_.values[old].role = Value::Input;
     spec_.values[old].dtype = dtypes_[id];
-    spec_.values[old].low = spec_.values[old].high = 0;  // Random values could exceed its bound.
     inputs_.push_back(old);
     const Window fresh = window;
     if (!first_advance_) {

@@ -227,7 +227,9 @@ Tensors random_tensors(const Spec& spec, Value::Role role, std::span<const int64
     const Value& value = spec.values[id];
     Tensor& tensor = tensors[value.name] = zeros(evaluate(value.shape, dims));
     const uint64_t stream = scramble(scramble(seed) + id + 1);
-    parallel_for(std::ssize(tensor.values), kElementGrain, [&](int64_t begin, int64_t end) {
+    // Closed state stays zeros, since random values could exceed its bound.
+    const bool is_closed = spec.has_closed_state && std::ranges::count(spec.states, id, &State::input) > 0;
+    parallel_for(is_closed ? 0 : std::ssize(tensor.values), kElementGrain, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const float unit = static_cast<float>(scramble(stream + i * 0x9e3779b97f4a7c15) >> 40) * 0x1p-24F;
         tensor.values[i] = value.low + (value.high - value.low) * unit;

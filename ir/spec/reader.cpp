@@ -196,7 +196,7 @@ void read_state(const Item& state, Scope& scope) {
     const State own{index_in(inputs, entry.key, "input"), index_in(outputs, entry.value, "output")};
     if (std::ranges::count(spec.states, own.output, &State::output) > 0)
       entry.value.fail(str("output ", quote(entry.value.text()), " replaces two inputs"));
-    Value& input = spec.values[own.input];
+    const Value& input = spec.values[own.input];
     const Shape& shape = spec.values[spec.outputs[own.output].value].shape;
     const std::string complaint =
         str("output ", quote(entry.value.text()), " must have the dtype and the shape of input ", quote(entry.name));
@@ -204,8 +204,6 @@ void read_state(const Item& state, Scope& scope) {
       entry.value.fail(complaint);
     for (const auto& [old, next] : llvm::zip(input.shape, shape))
       scope.require_equal(old, next, entry.value, complaint);
-    // Random values would break the promise.
-    if (spec.has_closed_state) input.low = input.high = 0;
     spec.states.push_back(own);
   }
 }

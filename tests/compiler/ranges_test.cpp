@@ -145,6 +145,7 @@ TEST_SUITE("ranges") {
       const compiler::Plan plan = plan_for(spec, words);
       check_contains(schedules_of(plan), "operands=float16");
       Tensors tensors = random_tensors_of(spec);
+      CHECK(llvm::all_of(tensors.at("past").values, [](float value) { return value == 0; }));
       for (float& value : tensors.at("n.weight").values) value *= 0x1p40F;
       tensors.at("x").values[100] = 1e9;
       for (int step = 0; step < 2; ++step) {

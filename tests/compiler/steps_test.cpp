@@ -102,8 +102,8 @@ Work work_of_whole(const ir::Spec& spec) {
 /// At the hint of its last dim, and at another `length`.
 void check_on_host(ir::Spec spec, const std::string& route, int64_t length, const std::string& what) {
   const compiler::Plan plan = plan_for(spec, route);
-  // Zeros would hide where an edge is read. These lie within the bounds of the norms.
-  for (const ir::State& state : spec.states) spec.values[state.input].low = -1, spec.values[state.input].high = 1;
+  // For random edges, since zeros would hide where one is read. They lie within the bounds of these norms.
+  spec.has_closed_state = false;
   for (const int64_t own : {spec.dim_hints.back(), length}) {
     // The inputs need not show it.
     spec.dim_hints.back() = own;
