@@ -35,7 +35,12 @@ inline Tensors run_plan_on_gpu(const ir::Spec& spec, const compiler::Plan& plan,
   return first;
 }
 
-inline compiler::Target small_gpu() { return small_card(runtime::Context(-1).planned_target()); }
+/// With a typical card's bandwidth, so that a seed draws the same schedules on an H100 and an H200.
+inline compiler::Target small_gpu() {
+  compiler::Target target = small_card(runtime::Context(-1).planned_target());
+  target.memory_bytes_per_second = small_card(compiler::Target::typical(target.machine())).memory_bytes_per_second;
+  return target;
+}
 
 /// Those whose engine the GPU's plans lack go to the one that they have in its place.
 inline std::vector<Trial> for_this_gpu(std::vector<Trial> trials) {
