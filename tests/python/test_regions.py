@@ -1,6 +1,7 @@
 """Where the backend's regions start and end, and what the user is told of them."""
 
 import warnings
+from functools import partial
 
 import pytest
 import torch
@@ -64,6 +65,25 @@ def test_views_and_other_strides_end_no_region(ending, memory_format, device, re
     assert [y.stride() for y in got] == [y.stride() for y in expected]
     assert_agree(*([y.add_(1) for y in each] for each in (got, expected)))
     assert [ops.count("conv_transpose2d") for ops in regions()] == [2]
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize(
+    "ending",
+    [
+        lambda y: y.flatten(2).unsqueeze(1).mT.clone(memory_format=torch.contiguous_format).exp(),
+        lambda y: y[:, :1].exp(),
+        lambda y: y.exp().unsqueeze(1).transpose(1, 2),
+    ],
+)
+@pytest.mark.parametrize("run", [compiled, partial(upfuse.accelerate, cpu_reference=True)], ids=["backend", "accelerate"])
+def test_axes_of_length_1_have_pytorchs_strides_too(run, ending, memory_format, device, regions):
+    module = Net(lambda m, x: ending(m.first(x)), first=up()).to(device, memory_format=memory_format)
+    x = torch.randn(2, 4, 3, 4, device=device).contiguous(memory_format=memory_format)
+    expected, got = module(x), run(module)(x)
+    assert got.stride() == expected.stride()
+    assert_agree(got, expected)
+    assert ["exp" in ops for ops in regions()] == [True]
 
 
 CACHES = {

@@ -19,9 +19,24 @@ def has_layout(tensor: torch.Tensor, layout: str, order: Sequence[int] = ()) -> 
     return all(same_size(size, 1) or same_size(tensor.stride(axis), wanted) for size, axis, wanted in axes)
 
 
+def inverse_of(order: Sequence[int]) -> list[int]:
+    return [order.index(axis) for axis in range(len(order))]
+
+
+def memory_order(tensor: torch.Tensor) -> list[int]:
+    """The outermost axis comes first, and one of length 1 after another with its stride."""
+    lengths, strides = (list(map(hint_of, sizes)) for sizes in (tensor.shape, tensor.stride()))
+    return sorted(range(tensor.dim()), key=lambda axis: (-strides[axis], lengths[axis] == 1))
+
+
+def has_exact_strides(tensor: torch.Tensor, layout: str) -> bool:
+    """In the traced call, also along axes of length 1."""
+    return tuple(map(hint_of, tensor.stride())) == dense_strides(list(map(hint_of, tensor.shape)), layout)
+
+
 def order_for(tensor: torch.Tensor, layout: str) -> tuple[int, ...] | None:
     """The order of axes in which the tensor has the layout, unless it has gaps or overlaps."""
-    order = sorted(range(tensor.dim()), key=lambda axis: -hint_of(tensor.stride(axis)))
+    order = memory_order(tensor)
     if layout == "channels_last" and len(order) > 2:
         order.insert(1, order.pop())
     return tuple(order) if has_layout(tensor, layout, order) else None

@@ -18,7 +18,7 @@ from upfuse.pytorch.partition import partition
 from upfuse.pytorch.pools import Pool
 from upfuse.pytorch.region_op import REGION, take_apart
 from upfuse.pytorch.runner import RegionCode, Runner
-from upfuse.pytorch.splicing import call_regions_by, splice
+from upfuse.pytorch.splicing import call_regions_by, splice, without_restrides
 from upfuse.pytorch.traces import Trace
 from upfuse.pytorch.weights import Tensors
 
@@ -131,9 +131,7 @@ class Program:
             self._tensors = ()
 
     def sole_region(self) -> SoleRegion | None:
-        node = self._results[0]
-        while node.op == "call_method" and node.target == "contiguous":
-            node = node.args[0]
+        node = without_restrides(self._results[0])
         if node.target is not getitem or node.args[0].target is not REGION:
             return None
         (key, tensors, *_), first = node.args[0].args, self._arguments[0]

@@ -9,7 +9,7 @@ from torch.fx import GraphModule, Node
 
 from upfuse.pytorch.dynamo import is_shape
 from upfuse.pytorch.graphs import Graph, example
-from upfuse.pytorch.layouts import has_layout
+from upfuse.pytorch.layouts import has_exact_strides, has_layout, inverse_of, memory_order
 from upfuse.pytorch.original import Original
 from upfuse.pytorch.partition import Region
 from upfuse.pytorch.region_op import REGION
@@ -35,6 +35,19 @@ def insert_sizes(node: Node) -> list[Node]:
     return [insert_item(node, *entry) for entry in enumerate(example(node))] if is_shape(node) else [node]
 
 
+def insert_restride(node: Node, order: list[int]) -> Node:
+    """Sets the strides of axes of length 1. PyTorch picks layouts by them, and its attention needs them aligned."""
+    dense = node.graph.call_method("permute", (node, order))
+    return node.graph.call_method("permute", (node.graph.call_method("view_as", (dense, dense)), inverse_of(order)))
+
+
+def without_restrides(node: Node) -> Node:
+    """The node that has the same values."""
+    if node.target == "permute" and node.args[0].target == "view_as":
+        node = node.args[0].args[0].args[0]
+    return node.args[0] if node.target == "contiguous" else node
+
+
 def insert_call(graph: Graph, region: Region, key: str, original: Original, taken: Set[Node]) -> dict[Node, Node]:
     """Returns the new node for each of the region's nodes that others read. `taken` is what any region computes."""
     owner = region.nodes[0].graph
@@ -44,12 +57,15 @@ def insert_call(graph: Graph, region: Region, key: str, original: Original, take
         call = owner.call_function(REGION, (key, original.tensors, original.sources, sizes))
         call.meta["example_value"] = [output.example() for output in region.outputs]
         for index, (nodes, order) in enumerate(region.outputs):
-            output = insert_item(call, index, example(call)[index])
-            is_free = all(graph.may_restride(node, taken) for node in nodes)
+            wanted, layout = example(call)[index], region.layout
+            output = insert_item(call, index, wanted)
+            if not all(graph.may_restride(node, taken) for node in nodes):
+                if not has_layout(wanted, layout):
+                    output, layout = owner.call_method("contiguous", (output,)), "contiguous"
+                if not has_exact_strides(wanted, layout):
+                    output = insert_restride(output, memory_order(wanted))
             if order:
-                output = owner.call_method("permute", (output, [order.index(axis) for axis in range(len(order))]))
-            elif not has_layout(example(output), region.layout) and not is_free:
-                output = owner.call_method("contiguous", (output,))
+                output = owner.call_method("permute", (output, inverse_of(order)))
             output.meta["example_value"] = example(nodes[0])
             successors |= dict.fromkeys(nodes, output)
         for view in region.views:

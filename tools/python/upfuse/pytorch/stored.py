@@ -31,7 +31,7 @@ FORMULAS = {
 }
 FORMULA_NAMES = {kind: name for name, kind in FORMULAS.items() if isinstance(kind, type)}
 NAMESPACES = ("aten", "upfuse")
-METHODS = ("permute", "contiguous")
+METHODS = ("permute", "contiguous", "view_as")
 
 
 class Unstorable(Exception):
