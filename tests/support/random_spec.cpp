@@ -172,6 +172,8 @@ class Generator : Draws {
   void add_op() {
     const Ints now = shape();
     const bool roomy = now.size() > 2 && product(std::span(now).subspan(2)) >= 16;
+    // A norm would subtract the large offset, and enlarge what its rounding has left.
+    const bool has_offset = ops_.find("log_softmax") != std::string::npos;
     switch (between(0, 18)) {
       case 0:
       case 1:
@@ -196,7 +198,7 @@ class Generator : Draws {
         break;
       case 7:
       case 8: {
-        const char* op = pick({"softmax", "log_softmax", "layer_norm", "rms_norm"});
+        const char* op = pick({"softmax", "log_softmax", has_offset ? "softmax" : "layer_norm", "rms_norm"});
         append(str(op, ": ", axes_of(now)));
         break;
       }
@@ -217,7 +219,7 @@ class Generator : Draws {
       }
       case 11:
       case 12:
-        if (roomy)
+        if (roomy && !has_offset)
           append(
               pick<std::string>({"instance_norm", "group_norm: 4", "group_norm: 1", "batch_norm: {training: true}"}));
         break;

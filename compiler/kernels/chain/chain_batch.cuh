@@ -61,7 +61,7 @@ class Batch {
     consumer_.template wait_for_intermediate<I>(batch_);
     for_each_run(*this,
                  [&](const Spot& at) { held.keep(at, load_shared<kVector * sizeof(Operand)>(address(own.at, at))); });
-    if constexpr (own.last_reader == L) arrive_as_warp(Memory::freed(I), batch_ == K::batches - 1);
+    if constexpr (own.last_reader == L) arrive_as_warp<K>(Memory::freed(I), batch_ == K::batches - 1);
     return held;
   }
 
@@ -74,7 +74,7 @@ class Batch {
       store_shared(address(kAt, first), kIsOperand ? pack_operands<Operand>(values) : pack<Operand>(values));
     });
     if constexpr (K::uses_wgmma) proxy_fence();
-    arrive_as_warp(Memory::filled(I, batch_));
+    arrive_as_warp<K>(Memory::filled(I, batch_));
   }
 
   static UPFUSE_INLINE int channel_distance(int column) { return distance_in_runs<kLanes, kVector>(column); }

@@ -33,7 +33,7 @@ class ChainLoader {
         }
       }
       if constexpr (K::uses_wgmma) proxy_fence();
-      arrive_as_warp(ring.filled());
+      arrive_as_warp<K>(ring.filled());
     }
   }
 

@@ -66,8 +66,7 @@ class ChainMultiplier {
     }
     slots.after_last_stage(sums);
     if constexpr (!layer.is_loaded && layer.closes) {
-      if constexpr (!K::uses_wgmma) sync_warp();
-      barrier_arrive(M::freed(layer.source), lane_index() == 0 && is_last);
+      barrier_arrive(M::freed(layer.source), lane_index() < Mma::kArrivingLanes && is_last);
     }
     if (is_last && kFreesPatches) patches_ = patches;
     if (is_last) stages_ = stages;

@@ -30,16 +30,16 @@ ChainLayout::ChainLayout(const Chain& chain, const ChainSchedule& s) {
 }
 
 SharedMemory ChainLayout::memory(const ChainSchedule& s) const {
-  const int64_t count = std::ssize(s.chain->intermediates), warps = s.consumers * s.warps;
+  const int64_t count = std::ssize(s.chain->intermediates), arrivals = s.consumers * s.consumer_arrivals();
   int64_t per_channel = 0;
   for (const Layer& layer : s.chain->layers) per_channel += std::ssize(layer.per_channel) * layer.columns * 4;
   SharedMemory all = s.first_memory();
   all.add("per_channel_at", per_channel);
   s.weights.place(all, s, s.consumers, s.weights.streams() ? 1 : std::ssize(s.chain->layers));
-  all.add_ring("patch_ring", {s.patch_slots, patch_bytes, s.loader_warps(), s.consumers * s.consumer_arrivals()});
+  all.add_ring("patch_ring", {s.patch_slots, patch_bytes, s.arrivals_of(s.loader_warps()), arrivals});
   all.add("intermediates_at", intermediate_bytes);
-  all.add_barriers("filled_at", count * s.batches, warps);
-  all.add_barriers("freed_at", count, warps);
+  all.add_barriers("filled_at", count * s.batches, arrivals);
+  all.add_barriers("freed_at", count, arrivals);
   return all;
 }
 

@@ -110,7 +110,7 @@ class TmaConsumer {
       k_.epilogue(subtile, Fragment<S>::of([&](int row, int phase, int column) {
                     return sums[0][accumulator_index(column, 2 * (decltype(index)::value * S::kRows + row) + phase)];
                   }));
-      if constexpr (kCopies) proxy_fence(), arrive_as_warp(subtiles_.freed()), subtiles_.advance();
+      if constexpr (kCopies) proxy_fence(), arrive_as_warp<K>(subtiles_.freed()), subtiles_.advance();
     });
   }
 

@@ -44,6 +44,8 @@ void WarpRoles::leave_to_producers(int64_t registers) {
   consumer_registers = start + (start - registers) * producer_warps / (consumers * warps) / 8 * 8;
 }
 
+int64_t WarpRoles::arrivals_of(int64_t arriving_warps) const { return arriving_warps * (uses_wgmma ? 1 : 32); }
+
 SharedMemory WarpRoles::first_memory() const {
   SharedMemory memory;
   memory.add_barriers("turns_at", ping_pongs ? consumers : 0, warps);

@@ -25,10 +25,12 @@ concept Pipelined = requires {
 
 UPFUSE_INLINE u32 barrier_at(int first, int index = 0) { return shared_memory() + first + 8 * index; }
 
-/// Once for the warp, when all its lanes have come.
+/// Once for the warp, when all its lanes have come. With mma.sync each lane arrives, since racecheck sees those
+/// kernels' reads of operands, and orders an access only by its own thread's arrival.
+template <class K>
 UPFUSE_INLINE void arrive_as_warp(u32 barrier, bool condition = true) {
-  sync_warp();
-  barrier_arrive(barrier, lane_index() == 0 && condition);
+  if constexpr (K::uses_wgmma) sync_warp();
+  barrier_arrive(barrier, (!K::uses_wgmma || lane_index() == 0) && condition);
 }
 
 /// A position in a ring of buffers. Each has a barrier for "filled" and one for "freed".

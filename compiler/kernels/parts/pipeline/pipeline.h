@@ -61,8 +61,10 @@ struct WarpRoles {
   }
   /// Gives the consumers all but that many of each producer thread's.
   void leave_to_producers(int64_t registers);
+  /// Of so many warps at a barrier, as by `arrive_as_warp`.
+  [[nodiscard]] int64_t arrivals_of(int64_t arriving_warps) const;
   /// The arrivals by which one consumer frees a slot.
-  [[nodiscard]] int64_t consumer_arrivals() const { return warps * (uses_wgmma ? 1 : 32); }
+  [[nodiscard]] int64_t consumer_arrivals() const { return arrivals_of(warps); }
 
   /// What a block's memory starts as: it has the barriers for ping-pong.
   [[nodiscard]] SharedMemory first_memory() const;
