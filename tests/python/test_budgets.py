@@ -10,6 +10,7 @@ from support import assert_agree, exit_codes_of_two_ranks
 from test_real_autoencoders import AUTOENCODERS, with_twin, without_tf32  # noqa: F401
 
 import upfuse
+from upfuse.pytorch.runner import Runner
 
 pytestmark = [pytest.mark.models, pytest.mark.filterwarnings("error:upfuse")]
 
@@ -117,6 +118,19 @@ def test_it_follows_weights_and_copies_and_can_be_undone(device):
         assert_agree(each.decode(z).sample, twin.decode(z).sample)
     assert upfuse.explain(vae.decode, [z]).share > 0.99
     assert torch.equal(upfuse.decelerate(vae).decode(z).sample, twin.decode(z).sample)
+
+
+def test_all_stages_compile_before_one_runs_and_keep_one_layout(monkeypatch, regions):
+    (vae, _), calls, run = in_pieces("qwen_image", "cpu", memory=1e9), [], Runner.run
+
+    def noted(runner, find_pipeline, tensors, *others):
+        calls.append((len(regions()), tensors[0].stride(1)))
+        return run(runner, find_pipeline, tensors, *others)
+
+    monkeypatch.setattr(Runner, "run", noted)
+    vae.decode(torch.randn(1, 4, 1, 2, 3))
+    assert {count for count, _ in calls} == {len(regions())}
+    assert [stride for _, stride in calls[-3:]] == [1, 1, 1]
 
 
 def test_under_autocast_and_in_inference_mode(device):

@@ -47,20 +47,19 @@ def stop(x: torch.Tensor, *_: Any, **__: Any) -> NoReturn:
     raise Stopped(x)
 
 
-def skip(x: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
-    return x
-
-
 def stage_of(decoder: Any, x: torch.Tensor, first: int, until: int, feat_cache: list[Any], **settings: Any) -> Any:
     """Runs those up blocks. The head is the stage that has none, and the last block takes all that follows it."""
-    blocks, skipped = list(decoder.up_blocks), dict.fromkeys(("conv_in", "mid_block") if until else (), skip)
+    blocks = list(decoder.up_blocks)
+    skipped = dict.fromkeys(("conv_in", "mid_block") if until else (), lambda *_, **__: x)
     stage = altered(decoder, up_blocks=blocks[first:until] + [stop] * (until < len(blocks)), **skipped)
     try:
-        result = type(decoder).forward(stage, x, feat_cache=feat_cache, **settings)
+        # The library would copy the input into conv_in's cache, which only the head needs.
+        result = type(decoder).forward(stage, x[:, :0] if skipped else x, feat_cache=feat_cache, **settings)
     except Stopped as stopped:
-        result = stopped.args[0]
+        # As the regions on both sides have it.
+        result = stopped.args[0].contiguous(memory_format=torch.channels_last_3d)
     if skipped:
-        feat_cache[0] = None  # It is conv_in's.
+        feat_cache[0] = None
     return result
 
 
@@ -112,14 +111,22 @@ class Autoencoder:
             if name in ("post_quant_conv", "decoder"):
                 refuse_hooks(child, name)
 
-    def decode(self, z: torch.Tensor, others: Sequence[Any], windows: Sequence[Window]) -> Iterator[Decoded]:
-        """The `others` follow the latent in a call of `_decode`. Without `windows`, each stage takes all."""
+    def decode(
+        self, z: torch.Tensor, others: Sequence[Any], windows: Sequence[Window], looks_ahead: bool = False
+    ) -> Iterator[Decoded]:
+        """The `others` follow the latent in a call of `_decode`. Without `windows`, each stage takes all.
+
+        If it `looks_ahead`, on fake tensors, each stage only starts to compile.
+        """
         windows = windows or [{}] * len(self.stages)
         caches: list[list[Any]] = []
         runs: list[Run] = []
 
         def run_stage(stage: Variants, args: list[Any], kwargs: Mapping[str, Any]) -> Any:
             """It empties `args`, so that a stage's input goes once that is read."""
+            if looks_ahead:
+                with self._acceleration.tracing():
+                    return stage.foresee(self._flat_call(args, kwargs))
             given, (run, program) = args[0].shape, self._prepare(stage, args, kwargs)
             args.clear()
             result = run()
@@ -134,7 +141,7 @@ class Autoencoder:
             flags = dict.fromkeys(flags, not caches)
             caches[:] = caches or [list(feat_cache) for _ in self.stages]
             for stage, blocks, window, cache in zip(self.stages, self._blocks, windows, caches, strict=True):
-                args = [within(x, window), *blocks]
+                args = [fit(within(x, window), x.dtype, layout_of(x)), *blocks]
                 del x
                 x = run_stage(stage, args, {"feat_cache": cache, "feat_idx": list(feat_idx), **flags})
             return x
@@ -163,13 +170,17 @@ class Autoencoder:
         model = altered(self._model, decoder=altered(self._decoder, forward=forward), **NO_PIECES)
         return type(model)._decode(model, z, *others).sample
 
-    def _prepare(
-        self, part: Variants, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> tuple[Callable[[], Any], Program]:
+    def _flat_call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> FlatCall:
         call = FlatCall(args, kwargs, lambda value: isinstance(value, torch.Tensor), self.has_caches)
         # Here a dry run sees the copies.
         call.tensors = [fit(x, x.dtype, layout_of(x)) for x in call.tensors]
+        require_inference(call, self._acceleration.settings)
+        return call
+
+    def _prepare(
+        self, part: Variants, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Callable[[], Any], Program]:
+        call = self._flat_call(args, kwargs)
         with self._acceleration.tracing(), _disable_current_modes():
-            require_inference(call, self._acceleration.settings)
             run, program = part.prepare(call)
         return run, cast(Program, program)

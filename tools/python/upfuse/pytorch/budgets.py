@@ -2,7 +2,9 @@
 
 import itertools
 import math
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
@@ -107,6 +109,7 @@ def sample_of(values: Sequence[Any], index: int) -> list[Any]:
 class Planner:
     def __init__(self, autoencoder: Autoencoder, budget: Budget, z: torch.Tensor, others: Sequence[Any]) -> None:
         self._autoencoder, self._budget, self._z, self._others = autoencoder, budget, z, others
+        self._steps_foreseen = 0
 
     def plan(self) -> Plan:
         _, (first,) = self._dry_run(WHOLE, 1, math.inf)
@@ -114,7 +117,7 @@ class Planner:
         shape = list(first.shape)
         if self._autoencoder.has_caches:
             # A rank without a share needs the result's shape too.
-            _, steps = self._dry_run(pieces[0] if pieces else WHOLE, 2, math.inf)
+            _, steps = self._dry_run(pieces[0] if pieces else WHOLE, STEPS, math.inf)
             shape[FRAMES] += steps[-1].shape[FRAMES] * (self._z.shape[FRAMES] - 1)
         return Plan(pieces, shape, first.dtype)
 
@@ -164,8 +167,17 @@ class Planner:
             return False
         return True
 
+    def _look_ahead(self, piece: Piece, count: int, limit: float) -> None:
+        """So the stages compile side by side. A dry run waits for each in turn, to learn of its workspace."""
+        with suppress(OverBudget), dry_run([self._z], limit) as (_, (z,)):
+            steps = self._autoencoder.decode(z, self._others, piece.windows, looks_ahead=True)
+            deque(itertools.islice(steps, count), maxlen=0)
+            self._steps_foreseen = count
+
     def _dry_run(self, piece: Piece, count: int, limit: float) -> tuple[int, list[Form]]:
         """The bytes that the first steps take, and their results."""
+        if self._autoencoder.has_caches and count > self._steps_foreseen:
+            self._look_ahead(piece, count, limit)
         with dry_run([self._z], limit) as (meter, (z,)):
             steps = []
             for step in itertools.islice(piece.decode(self._autoencoder, z, self._others), count):
