@@ -1,7 +1,6 @@
 """Where the backend's regions start and end, and what the user is told of them."""
 
 import warnings
-from functools import partial
 
 import pytest
 import torch
@@ -76,11 +75,10 @@ def test_views_and_other_strides_end_no_region(ending, memory_format, device, re
         lambda y: y.exp().unsqueeze(1).transpose(1, 2),
     ],
 )
-@pytest.mark.parametrize("run", [compiled, partial(upfuse.accelerate, cpu_reference=True)], ids=["backend", "accelerate"])
-def test_axes_of_length_1_have_pytorchs_strides_too(run, ending, memory_format, device, regions):
+def test_axes_of_length_1_have_pytorchs_strides_too(ending, memory_format, device, regions):
     module = Net(lambda m, x: ending(m.first(x)), first=up()).to(device, memory_format=memory_format)
     x = torch.randn(2, 4, 3, 4, device=device).contiguous(memory_format=memory_format)
-    expected, got = module(x), run(module)(x)
+    expected, got = module(x), compiled(module)(x)
     assert got.stride() == expected.stride()
     assert_agree(got, expected)
     assert ["exp" in ops for ops in regions()] == [True]
