@@ -69,10 +69,10 @@ def print_row(row: Row) -> None:
     print(json.dumps({key: float(f"{v:.4g}") if isinstance(v, float) else v for key, v in row.items()}), flush=True)
 
 
-def report(row: Row, ours: str) -> None:
-    """Prints the row. The process fails unless `ours` has at most twice the error of eager mode."""
+def report(row: Row, *ours: str) -> None:
+    """Prints the row. The process fails unless each of `ours` has at most twice the error of eager mode."""
     row |= {"card": torch.cuda.get_device_name()}
-    row["verified"] = "error" not in row and row[f"{ours}_err"] <= 2 * row["eager_err"]
+    row["verified"] = "error" not in row and all(row[f"{label}_err"] <= 2 * row["eager_err"] for label in ours)
     print_row(row)
     if not row["verified"]:
         sys.exit(1)

@@ -1,12 +1,13 @@
 """Times whole decoders, and prints one JSON line for each. Needs a GPU.
 
-    python tools/bench/decoders.py [--dtype float16] [--batch 1] [--models MODULE] [NAME...]
+    python tools/bench/decoders.py [--dtype float16] [--batch 1] [--models MODULE] [--plan-for CARD BACKEND] [NAME...]
 
 eager, compile  PyTorch, with channels-last weights, cuDNN's autotuner and, for compile, frozen weights
 bare_convs      only the model's convolutions, by cuDNN on channels-last data; every other op and every bias is free
 floor           the convolutions' multiplies, as written, at tensor-core peak
 layer_floor     the sum over convolutions of the larger of that and moving its input and output once
 upfuse          `upfuse.from_torch` on the whole model
+CARD BACKEND    the same with that value of UPFUSE_PLAN_FOR and that backend, such as `sm_89 fused`
 
 Models take and return contiguous tensors, and are replayed as CUDA graphs. All processes compile side by side, and
 then have the card in turn. An error is against PyTorch in float32 without TF32. `_mib` is the peak memory of a
@@ -18,9 +19,12 @@ from __future__ import annotations
 import argparse
 import contextlib
 import functools
+import os
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
+from unittest import mock
 
 import torch
 from accuracy import error
@@ -46,12 +50,25 @@ def convolution_times(model: nn.Module, x: Tensor) -> Row:
     return {"convs": layers.total(), "floor": floor, "layer_floor": layer_floor, "bare_convs": median_ms(run_all)}
 
 
+def compile_other_plans(
+    imported: upfuse.Imported, options: argparse.Namespace, card: Any
+) -> dict[str, upfuse.Pipeline]:
+    """They may measure at first use, and so need the card."""
+    pipelines = {}
+    for other, backend in options.plan_for:
+        with card, mock.patch.dict(os.environ, UPFUSE_PLAN_FOR=other):
+            pipelines[f"{other} {backend}"] = pipeline = upfuse.Pipeline(imported.spec, backend=backend)
+        pipeline.bind(imported.weights)
+    return pipelines
+
+
 def measure(name: str, options: argparse.Namespace, compiled: Any, card: Any) -> None:
     row: Row = {"model": name, "dtype": options.dtype}
-    turn = contextlib.ExitStack()
+    turn, other_plans = contextlib.ExitStack(), list[Future[dict[str, upfuse.Pipeline]]]()
 
     @functools.cache
     def take_card() -> None:
+        wait(other_plans)
         compiled.wait()
         turn.enter_context(card)
         torch.backends.cudnn.benchmark = True
@@ -70,15 +87,17 @@ def measure(name: str, options: argparse.Namespace, compiled: Any, card: Any) ->
         try:
             model, x, exact = prepare(name, options)
             start = time.time()
-            contenders: dict[str, Any] = {"upfuse": upfuse.from_torch(model, [x]).compile(device="cuda")}
+            imported = upfuse.from_torch(model, [x])
+            contenders: dict[str, Any] = {"upfuse": imported.compile(device="cuda")}
             row["upfuse_s"] = time.time() - start
+            other_plans.append(ThreadPoolExecutor(1).submit(compile_other_plans, imported, options, card))
             for weight in model.parameters():
                 weight.data = channels_last(weight.data)
             contenders["eager"] = eager = lambda x: model(x).contiguous()
             contenders["compile"] = torch.compile(eager, backend=inductor_then_wait, fullgraph=True, dynamic=False)
             torch.cuda.empty_cache()
             contenders["compile"](x)
-            for label, run in contenders.items():
+            for label, run in (contenders | other_plans[0].result()).items():
                 call = functools.partial(run, x)
                 row |= {label: median_ms(call), f"{label}_err": error(call(), exact)}
                 row[f"{label}_mib"] = working_bytes(call) / 2**20
@@ -87,8 +106,12 @@ def measure(name: str, options: argparse.Namespace, compiled: Any, card: Any) ->
             row["error"] = repr(failure)[:300]
         take_card()
         torch.cuda.empty_cache()
-        report(row, "upfuse")
+        report(row, "upfuse", *map(" ".join, options.plan_for))
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--plan-for", nargs=2, action="append", default=[], metavar=("CARD", "BACKEND"))
 
 
 if __name__ == "__main__":
-    in_processes(measure, parse_options(__doc__))
+    in_processes(measure, parse_options(__doc__, add_options))
