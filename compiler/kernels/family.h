@@ -28,7 +28,7 @@ struct Schedule {
   std::function<std::vector<KernelCode>(const Solve&)> variants = {};
   /// If set, the estimate for a run of the same kernels at other dims.
   std::function<double(const Ints&)> seconds_at = {};
-  /// What a thread has beside its accumulators, for a kernel whose spills depend on little else.
+  /// What a thread has beside its accumulators and its store, for a kernel whose spills depend on little else.
   std::optional<int64_t> spare_registers = {};
 };
 
@@ -100,7 +100,7 @@ void Offers::add(const KernelProblem& problem, const Own& schedule, const Work& 
   };
   // mma.sync has its operands in registers, and ptxas loads as many of them ahead as there is room for.
   if constexpr (requires { schedule.spare_registers(); }) {
-    if (!schedule.uses_wgmma) offer.spare_registers = schedule.spare_registers();
+    if (!schedule.uses_wgmma) offer.spare_registers = schedule.spare_registers() - schedule.staging_registers();
   }
   if constexpr (requires { &Own::work_at; }) {
     offer.seconds_at = [=, &problem, &target = target_, setting = setting_](const Ints& outer) {

@@ -28,8 +28,9 @@ bool is_hopeless(const compiler::Schedule& schedule, const std::vector<compiler:
     // The same words may stand for a kernel that leaves its reductions to another.
     if (kernels_in(schedule) > kernels_in(other)) continue;
     if (choices.engine == other.choices.engine && choices.missing_in(other.choices) <= most_differences) return true;
+    if (other.spare_registers < schedule.spare_registers) continue;
     if (shape.missing_in(other.choices) == 0) ++of_shape;
-    if (schedule.spare_registers && other.spare_registers >= schedule.spare_registers) ++as_roomy;
+    if (schedule.spare_registers) ++as_roomy;
   }
   return of_shape >= kMostOfShape || (needs_room && as_roomy >= kMostAsRoomy);
 }

@@ -112,8 +112,7 @@ Work count_work(TileCost cost, const TileProblem& p, const TensorCoreSchedule& s
     if (s.teams() * s.warps > 4) cost[Stages] = 0;
   }
   // What a consumer wants beside its accumulators: for each cell, for mma.sync, and for a staged store.
-  const double staging = 3 * real(s.thread_cells) + (s.staging.store_warps > 0 ? 0 : 8 * real(s.staging.strips));
-  const double wanted = 40 + real(s.thread_cells) + (s.uses_wgmma ? 0 : 20) + (s.staging.channels > 0 ? staging : 0);
+  const double wanted = 40 + real(s.thread_cells) + (s.uses_wgmma ? 0 : 20) + real(s.staging_registers());
   // With mma.sync it also lacks them between its multiplies.
   cost[Spills] =
       cost[ConsumerInstructions] * std::max(0.0, wanted - real(s.spare_registers())) * (s.uses_wgmma ? 1 : 3);

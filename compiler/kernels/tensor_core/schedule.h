@@ -41,6 +41,10 @@ struct TensorCoreSchedule : Tiling {
   [[nodiscard]] int64_t spare_registers() const {
     return std::max(consumer_registers, launch_registers()) - accumulators();
   }
+  /// What it wants of those for a staged store.
+  [[nodiscard]] int64_t staging_registers() const {
+    return staging.channels == 0 ? 0 : 3 * thread_cells + (staging.store_warps > 0 ? 0 : 8 * staging.strips);
+  }
   /// Whether the warps that load use cp.async.
   [[nodiscard]] bool loads_async() const {
     return has_plain_input && !uses_wgmma && !copies_patches && products->second_taps.empty();
