@@ -23,6 +23,10 @@ def dense_strides(shape: Sequence[int], layout: str) -> tuple[int, ...]:
     return tuple(strides)
 
 
+def inverse_of(order: Sequence[int]) -> list[int]:
+    return [order.index(axis) for axis in range(len(order))]
+
+
 class NumPy:
     def __init__(self, module: Any) -> None:
         self.module = module
@@ -32,7 +36,7 @@ class NumPy:
             raise Error(f"{self.module.__name__} has no bfloat16, which is the dtype of an output; use torch")
         order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
         array = self.module.empty([shape[axis] for axis in order], dtype)
-        return array.transpose([order.index(axis) for axis in range(len(shape))])
+        return array.transpose(inverse_of(order))
 
     def dlpack(self, array: Array) -> object:
         """The array as the extension takes it, with no copy and no wait."""

@@ -19,10 +19,6 @@ def has_layout(tensor: torch.Tensor, layout: str, order: Sequence[int] = ()) -> 
     return all(same_size(size, 1) or same_size(tensor.stride(axis), wanted) for size, axis, wanted in axes)
 
 
-def inverse_of(order: Sequence[int]) -> list[int]:
-    return [order.index(axis) for axis in range(len(order))]
-
-
 def memory_order(tensor: torch.Tensor) -> list[int]:
     """The outermost axis comes first, and one of length 1 after another with its stride."""
     lengths, strides = (list(map(hint_of, sizes)) for sizes in (tensor.shape, tensor.stride()))

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
+from upfuse.libraries import inverse_of
 from upfuse.pytorch.dynamo import is_shape
 from upfuse.pytorch.graphs import Graph, example
-from upfuse.pytorch.layouts import has_exact_strides, has_layout, inverse_of, memory_order
+from upfuse.pytorch.layouts import has_exact_strides, has_layout, memory_order
 from upfuse.pytorch.original import Original
 from upfuse.pytorch.partition import Region
 from upfuse.pytorch.region_op import REGION
