@@ -15,6 +15,8 @@ std::optional<std::string> why_no_gpu() {
   }
 }
 
+void wait_for_device(int device) { runtime::Context(device).synchronize(); }
+
 struct DeviceTensor::State {
   TensorInfo info;
   runtime::Context context;

@@ -170,7 +170,7 @@ std::optional<size_t> CudnnConvolution::fastest(const Context& context,
       ++timed;
     } catch (const Error&) {
       // After a refusal or a lack of memory the next may do, but a fault on the GPU ends the context.
-      check(driver().cuCtxSynchronize(), "timing an engine of cuDNN; use the fused backend");
+      context.synchronize("timing an engine of cuDNN; use the fused backend");
     }
   }
   return best;

@@ -127,9 +127,9 @@ size_t Context::free_bytes() const {
   return free;
 }
 
-void Context::synchronize() const {
+void Context::synchronize(const char* action) const {
   const Aside aside(*this);
-  check(driver().cuCtxSynchronize(), "running");
+  synchronize_between_captures(action);
 }
 
 Context::Scope::Scope(const Context& context, bool keeps_green) {
@@ -181,15 +181,15 @@ void DeviceMemory::fill(unsigned char byte, CUstream stream) const {
 
 void upload(const Context& context, void* target, const void* source, size_t bytes) {
   const Context::Aside aside(context);
-  check(driver().cuCtxSynchronize(), "running");
+  context.synchronize();
   if (bytes > 0) check(driver().cuMemcpyHtoD(address_of(target), source, bytes), "uploading");
   // The copy may still be under way, and only the default stream would wait for it.
-  check(driver().cuCtxSynchronize(), "uploading");
+  context.synchronize("uploading");
 }
 
 void download(const Context& context, void* target, const void* source, size_t bytes) {
   const Context::Aside aside(context);
-  check(driver().cuCtxSynchronize(), "running");
+  context.synchronize();
   if (bytes > 0) check(driver().cuMemcpyDtoH(target, address_of(source), bytes), "downloading");
 }
 

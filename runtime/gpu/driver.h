@@ -96,7 +96,7 @@ class Context {
   [[nodiscard]] compiler::Target planned_target() const;
   [[nodiscard]] size_t free_bytes() const;
   /// Waits for all work on the device, and throws if any of it failed.
-  void synchronize() const;
+  void synchronize(const char* action = "running") const;
 
   /// Makes the context current on this thread, and restores the caller's afterwards. It never throws, so destructors
   /// may use it; if the context is gone, the calls inside it fail. A green context of it stays current, so that the

@@ -1,7 +1,10 @@
 #include "runtime/gpu/graphs.h"
 
+#include <llvm/Support/SaveAndRestore.h>
+
 #include <map>
 #include <mutex>
+#include <shared_mutex>
 
 #include "ir/text.h"
 
@@ -9,6 +12,10 @@ namespace upfuse::runtime {
 namespace {
 
 constexpr const char* kBuilding = "building a graph";
+
+/// A capture has it alone, and waits for a device share it.
+std::shared_mutex capture_mutex;
+thread_local int captures_on_this_thread = 0;
 
 /// A stream of the current context for one capture. It is then kept for the next, and never destroyed.
 class CaptureStream {
@@ -101,6 +108,9 @@ CUgraphNode add_node(CUgraph graph, CUgraphNodeParams& node, llvm::ArrayRef<CUgr
 }
 
 Owned<CUgraph> capture(llvm::function_ref<void(CUstream)> work) {
+  std::unique_lock alone(capture_mutex, std::defer_lock);
+  if (captures_on_this_thread == 0) alone.lock();
+  const llvm::SaveAndRestore counted(captures_on_this_thread, captures_on_this_thread + 1);
   const CaptureStream stream;
   check(driver().cuStreamBeginCapture(stream.get(), CU_STREAM_CAPTURE_MODE_RELAXED), kBuilding);
   CUgraph graph = nullptr;
@@ -112,6 +122,13 @@ Owned<CUgraph> capture(llvm::function_ref<void(CUstream)> work) {
   }
   check(driver().cuStreamEndCapture(stream.get(), &graph), kBuilding);
   return {graph, driver().cuGraphDestroy};
+}
+
+void synchronize_between_captures(const char* action) {
+  std::shared_lock shared(capture_mutex, std::defer_lock);
+  // Within this thread's own capture, the driver's error is better than a deadlock.
+  if (captures_on_this_thread == 0) shared.lock();
+  check(driver().cuCtxSynchronize(), action);
 }
 
 void add_to_capture(CUstream stream, llvm::function_ref<CUgraphNode(CUgraph, llvm::ArrayRef<CUgraphNode> before)> add) {

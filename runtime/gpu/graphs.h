@@ -40,6 +40,8 @@ CUgraphNode add_node(CUgraph graph, CUgraphNodeParams& node, llvm::ArrayRef<CUgr
 /// What `work` queues on the stream that it is given. It may allocate memory. The stream lasts as long as its context,
 /// since an allocator such as PyTorch's waits for it when it frees that memory.
 Owned<CUgraph> capture(llvm::function_ref<void(CUstream)> work);
+/// Waits for all work on the device. CUDA forbids that during a capture, so it takes turns with those of `capture`.
+void synchronize_between_captures(const char* action);
 
 /// Puts nodes into the capture that is under way on the stream. `add` returns the last of them.
 void add_to_capture(CUstream stream, llvm::function_ref<CUgraphNode(CUgraph, llvm::ArrayRef<CUgraphNode> before)> add);

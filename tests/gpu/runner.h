@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstring>
-#include <mutex>
 
 #include "runtime/cache/kernel_cache.h"
 #include "runtime/execute/testbed.h"
@@ -17,9 +16,6 @@ inline runtime::CompiledPlan compiled_plan(const compiler::Plan& plan) {
 /// Outputs and workspace start as NaN. Runs twice, and throws unless both results have the same bits.
 inline Tensors run_plan_on_gpu(const ir::Spec& spec, const compiler::Plan& plan, const Tensors& tensors) {
   const runtime::CompiledPlan compiled = compiled_plan(plan);
-  // One at a time: waiting for the device would break another thread's graph capture.
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
   const runtime::Context context(-1);
   runtime::Executable executable(context, spec, compiled);
   executable.bind(tensors);

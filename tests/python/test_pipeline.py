@@ -1,9 +1,6 @@
 import os
 import subprocess
 import sys
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy
@@ -188,25 +185,3 @@ def test_cupy_arrays_on_cupy_s_current_stream(layout, memory_format):
         stream.synchronize()
     assert all(isinstance(output, cupy.ndarray) for output in outputs)
     assert_agree([torch.from_dlpack(output) for output in outputs], expected(source, weights))
-
-
-@pytest.mark.parametrize("capturing", ["watch", "tuner"])
-def test_no_capture_starts_while_another_thread_compiles(capturing, monkeypatch):
-    """A compile waits for the device, which would be an error then."""
-    events, has_started = [], threading.Event()
-
-    def compile_slowly(_):
-        has_started.set()
-        time.sleep(0.1)
-        events.append("compiled")
-
-    monkeypatch.setattr(upfuse.Pipeline, "_compile", lambda _: events.append("captured") or "compiled pipeline")
-    monkeypatch.setattr(upfuse._core, "WeightWatch", lambda *_: events.append("captured"))
-    spec = upfuse.Spec.from_string(YAML)
-    pipeline = upfuse.Pipeline(spec)
-    events.clear()
-    with ThreadPoolExecutor(1) as thread:
-        thread.submit(type("Slow", (upfuse.Pipeline,), {"_compile": compile_slowly}), spec)
-        assert has_started.wait(10)
-        pipeline.watch([], lambda _: {}) if capturing == "watch" else upfuse.Pipeline(spec, tune=True)
-    assert events == ["compiled", "captured"]

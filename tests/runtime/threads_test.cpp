@@ -2,9 +2,11 @@
 
 #include <future>
 
+#include "runtime/gpu/graphs.h"
 #include "tests/support/piece_trials.h"
 #include "tests/support/served.h"
 #include "tests/support/stand_in.h"
+#include "upfuse/stepper.h"
 
 namespace upfuse::test {
 
@@ -19,6 +21,23 @@ TEST_SUITE("threads") {
     check_a_stream_shared_by_threads({spec, nullptr});
     const Pipeline pipeline(spec);
     check_a_stream_shared_by_threads(pipeline, /*computes=*/false);
+  }
+
+  TEST_CASE_FIXTURE(StandIn, "no thread waits for the device while another captures a graph") {
+    const runtime::Context::Scope scope{runtime::Context(-1)};
+    Pipeline pipeline = served(Backend::Fused);
+    const DeviceTensor tensor({"tensor", {1}});
+    const std::array<std::function<void()>, 4> waits{[] { wait_for_device(); }, [&] { (void)tensor.download(); },
+                                                     [&] { pipeline.bind(pipeline.spec().random_weights()); },
+                                                     [&] { const Stepper stepper(pipeline); }};
+    for (const std::function<void()>& wait : waits) {
+      std::future<void> waiting;
+      static_cast<void>(runtime::capture([&](CUstream) {
+        waiting = std::async(std::launch::async, wait);
+        CHECK(waiting.wait_for(std::chrono::milliseconds(50)) == std::future_status::timeout);
+      }));
+      waiting.get();
+    }
   }
 
   TEST_CASE("threads share a tiler") {

@@ -20,14 +20,13 @@ constexpr int64_t kChunk = 32, kStreams = 64, kBatch = 8, kFrames = 512, kShares
 
 /// The median of five loops.
 double microseconds(int calls, const std::function<void()>& call) {
-  static const DeviceTensor fence({"fence", {1}});
   std::array<double, 5> times{};
   call();
   for (double& time : times) {
-    static_cast<void>(fence.download());
+    wait_for_device();
     const auto start = std::chrono::steady_clock::now();
     for (int i = 0; i < calls; ++i) call();
-    static_cast<void>(fence.download());
+    wait_for_device();
     time = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count() / calls;
   }
   std::ranges::sort(times);

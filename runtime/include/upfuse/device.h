@@ -15,6 +15,10 @@ using Stream = CUstream_st*;
 /// Why no GPU can be used; empty when one can.
 UPFUSE_API std::optional<std::string> why_no_gpu();
 
+/// Waits for all work on a GPU, which is as in Options. Unlike CUDA's own call, it spoils no capture that upfuse has
+/// under way in another thread.
+UPFUSE_API void wait_for_device(int device = -1);
+
 /// A tensor in device memory, for programs that have no CUDA code of their own.
 class UPFUSE_API DeviceTensor {
  public:

@@ -83,7 +83,10 @@ void start_watch(WeightWatch* self, Bound& bound, const std::vector<std::pair<ui
   std::vector<DeviceRange> ranges;
   ranges.reserve(sources.size());
   for (const auto& [address, bytes] : sources) ranges.push_back({std::bit_cast<const void*>(address), bytes});
+  // It may wait for another thread's capture, which needs the GIL.
+  const nb::gil_scoped_release released;
   new (self) WeightWatch(bound, ranges, [&](Stream stream) {
+    const nb::gil_scoped_acquire held;
     return to_device_weights(weights_of(bound), weights(std::bit_cast<uintptr_t>(stream)));
   });
 }
@@ -243,6 +246,7 @@ void define_module(nb::module_& module) {
     draw_progress_bar({stage, done, total, seconds});
   });
   module.def("why_no_gpu", &why_no_gpu);
+  module.def("wait_for_device", &wait_for_device, nb::call_guard<nb::gil_scoped_release>());
   module.def("compilation_count", &compilation_count);
   module.def(
       "load_safetensors", [](const path& file) { return to_numpy(load_safetensors(file)); }, arg("path"));

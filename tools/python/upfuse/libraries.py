@@ -75,8 +75,9 @@ class NumPy:
         """Any library's array on the device of `like`, in a dtype and an order that binding reads."""
         return to_host(array)
 
-    def synchronize(self, like: Array) -> None:
-        """Waits for all work on the array's device."""
+    def is_capturing(self) -> bool:
+        """Whether the current stream's work goes into a CUDA graph."""
+        return False
 
     def mark_written(self, arrays: Sequence[Array]) -> None:
         """Tells the library that the arrays were changed in place."""
@@ -107,9 +108,6 @@ class CuPy(NumPy):
         with like.device:
             own = isinstance(array, self.module.ndarray)
             return self.module.asarray(array if own else to_host(array), "float32", order="C")
-
-    def synchronize(self, like: Array) -> None:
-        like.device.synchronize()
 
 
 class Torch(NumPy):
@@ -148,9 +146,8 @@ class Torch(NumPy):
         tensor = tensor.to(like.device, dtype).resolve_neg()
         return tensor if tensor.stride() == dense_strides(tensor.shape, "channels_last") else tensor.contiguous()
 
-    def synchronize(self, like: Array) -> None:
-        if not self.module.cuda.is_current_stream_capturing():
-            self.module.cuda.synchronize(like.device)
+    def is_capturing(self) -> bool:
+        return bool(self.module.cuda.is_current_stream_capturing())
 
     def mark_written(self, arrays: Sequence[Array]) -> None:
         if arrays:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from upfuse import _core
 from upfuse._core import Bundle, Error, Spec
 from upfuse.arrays import Results, listed, one_or_all, require_one_library
-from upfuse.captures import may_capture, may_wait
 from upfuse.libraries import Array, dense_strides, library_of, to_host
 
 Shape = tuple[int, ...]
@@ -69,14 +68,13 @@ class Bound(abc.ABC):
         if not self._bound:
             self._bind_on_host({name: to_host(array) for name, array in wanted.items()})
         elif resident is None:
-            with may_wait():
-                self._bound.bind({name: to_host(array) for name, array in wanted.items()})
+            self._bound.bind({name: to_host(array) for name, array in wanted.items()})
         else:
             library = library_of(resident)
             dense = {name: library.dense_beside(array, resident) for name, array in wanted.items()}
             # Runs on any stream may still read the old weights.
-            with may_wait():
-                library.synchronize(resident)
+            if not library.is_capturing():
+                _core.wait_for_device(self._device)
             arrays = {name: library.dlpack(array) for name, array in dense.items()}
             self._bound.bind_on_device(arrays, library.current_stream(resident))
 
@@ -90,8 +88,7 @@ class Bound(abc.ABC):
         def capsules(stream: int) -> dict[str, object]:
             return {name: library_of(array).dlpack(array) for name, array in weights(stream).items()}
 
-        with may_capture():
-            return _core.WeightWatch(self._bound, sources, capsules)
+        return _core.WeightWatch(self._bound, sources, capsules)
 
 
 class Pipeline(Bound):
@@ -113,8 +110,7 @@ class Pipeline(Bound):
         self._source = source
         self._device = device_index(device)
         self._options = _core.Options(backend, schedule, rewrites, tune, self._device, progress)
-        with may_capture() if tune else may_wait():
-            self._compiled = self._bound = None if self._device == HOST else self._compile()
+        self._compiled = self._bound = None if self._device == HOST else self._compile()
         self._host_weights = _core.HostWeights()
         self._batchers: dict[str, _core.Batcher] = {}
         self._calls: dict[tuple[Shape, ...], Call] = {}
