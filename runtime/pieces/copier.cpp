@@ -4,15 +4,13 @@
 #include <bit>
 #include <cstring>
 
+#include "ir/text.h"
 #include "runtime/cache/kernel_cache.h"
 
 namespace upfuse::runtime {
 namespace {
 
 constexpr const char* kCopying = "copying a piece";
-constexpr const char* kSource = R"(#include "copy_kernel.cuh"
-extern "C" __global__ void copy_pieces(const __grid_constant__ upfuse::Copies all) { upfuse::run_copy_kernel(all); }
-)";
 constexpr int64_t kThreads = 256, kBytesPerBlock = 4096, kMostBlocks = 4096;
 constexpr size_t kMostCopies = 84;
 
@@ -21,6 +19,12 @@ struct Copies {
   int64_t blocks_each;
   std::array<Copy, kMostCopies> copies;
 };
+
+std::string kernel_source() {
+  return str("#include \"copy_kernel.cuh\"\n",
+             "extern \"C\" __global__ void copy_pieces(const __grid_constant__ upfuse::Copies<", kMostCopies,
+             "> all) { upfuse::run_copy_kernel(all); }\n");
+}
 
 void copy_on_host(const Copy& copy) {
   for (int64_t row = 0; row < copy.rows; ++row) {
@@ -36,7 +40,7 @@ Copier::Copier(std::optional<Context> context, bool compiles) : context_(context
   copies_.reserve(4 * kMostCopies);
   if (!context_ || !compiles) return;
   const Context::Aside aside(*context_);
-  kernel_.emplace(*cubin_of(kSource, context_->target()), "copy_pieces", compiler::Launch{.threads = kThreads});
+  kernel_.emplace(*cubin_of(kernel_source(), context_->target()), "copy_pieces", compiler::Launch{.threads = kThreads});
   starts_early_ = context_->target().starts_kernels_early();
 }
 

@@ -43,6 +43,8 @@ Streams::Streams(const Runner& runner, const std::string& dim, const StreamOptio
   if (samples_) ir::require_cuts_at(engine_.spec, *samples_, dims_for(window_));
   ring_ = window_ + cuts_.step;
   if (engine_.compiles()) compile_steps(chunk, options.least_saving);
+  // Whole chunks then lie in one piece, which takes fewer copies, and wider ones.
+  ring_ = round_up(ring_, chunk);
   if (whole_) reserve(*whole_, window_);
   jobs_.reserve(together_);
   round_.reserve(together_);
