@@ -10,6 +10,8 @@ from support import assert_agree, exit_codes_of_two_ranks
 from test_real_autoencoders import AUTOENCODERS, with_twin, without_tf32  # noqa: F401
 
 import upfuse
+from upfuse.pytorch import budgets
+from upfuse.pytorch.autoencoders import Autoencoder
 from upfuse.pytorch.runner import Runner
 
 pytestmark = [pytest.mark.models, pytest.mark.filterwarnings("error:upfuse")]
@@ -76,6 +78,27 @@ def test_frames_come_one_by_one_in_memory_that_the_length_does_not_change(device
     assert_agree(result, twin.decode(z).sample.cpu())
     with pytest.raises(upfuse.Error, match=f"need memory={memory},"):
         upfuse.accelerate(vae, cpu_reference=True, memory=memory - 1, **options).decode(z)
+
+
+@pytest.mark.parametrize("room", [2, 9])
+def test_spare_memory_keeps_the_last_heads_for_the_other_tiles(room, device, monkeypatch):
+    (vae, twin), z, heads = with_twin("wan21", device), torch.randn(2, 4, 4, 1, 40, device=device), []
+    memory, decode = least_memory(vae, z) * 2, Autoencoder.decode
+
+    def noted(*args, **kwargs):
+        for step in decode(*args, **kwargs):
+            heads.append(len(step.runs) == len(args[0].stages))
+            yield step
+            del step
+
+    monkeypatch.setattr(Autoencoder, "decode", noted)
+    head_bytes = z[0, 0, 0].nbytes * twin.decoder.conv_in.out_channels
+    monkeypatch.setattr(budgets, "most_bytes_in", lambda *_: room * head_bytes)
+    assert_agree(upfuse.accelerate(vae, cpu_reference=True, memory=memory).decode(z).sample, twin.decode(z).sample)
+    (plan,) = vae.decode._plans.values()
+    expected = [tile == 0 or frame < 4 - room for tile in range(len(plan.pieces)) for frame in range(4)] * 2
+    assert heads[-len(expected) :] == expected
+    assert not all(expected)
 
 
 def test_group_norms_leave_only_the_batch_to_cut(device):

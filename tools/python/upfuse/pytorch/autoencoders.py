@@ -3,6 +3,7 @@
 import copy
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from types import MethodType
 from typing import Any, NamedTuple, NoReturn, cast
 
@@ -76,6 +77,17 @@ class Run(NamedTuple):
     program: Program
     given: torch.Size
     result: torch.Size
+    dtype: torch.dtype
+
+
+class Heads(NamedTuple):
+    """The head's results for the last frames. The first tile leaves them to the others."""
+
+    by_frame: Mapping[int, torch.Tensor]
+    are_known: bool
+
+
+NO_HEADS = Heads({}, False)
 
 
 class Decoded(NamedTuple):
@@ -112,7 +124,12 @@ class Autoencoder:
                 refuse_hooks(child, name)
 
     def decode(
-        self, z: torch.Tensor, others: Sequence[Any], windows: Sequence[Window], looks_ahead: bool = False
+        self,
+        z: torch.Tensor,
+        others: Sequence[Any],
+        windows: Sequence[Window],
+        heads: Heads = NO_HEADS,
+        looks_ahead: bool = False,
     ) -> Iterator[Decoded]:
         """The `others` follow the latent in a call of `_decode`. Without `windows`, each stage takes all.
 
@@ -130,25 +147,31 @@ class Autoencoder:
             given, (run, program) = args[0].shape, self._prepare(stage, args, kwargs)
             args.clear()
             result = run()
-            runs.append(Run(program, given, result.shape))
+            runs.append(Run(program, given, result.shape, result.dtype))
             return result
 
         def run_all(*args: Any, **kwargs: Any) -> Any:
             return run_stage(self.stages[0], list(args), kwargs)
 
-        def run_step(x: torch.Tensor, feat_cache: list[Any], feat_idx: list[int], **flags: bool) -> Any:
+        def run_step(frame: int, x: torch.Tensor, feat_cache: list[Any], feat_idx: list[int], **flags: bool) -> Any:
             # The library takes each of these calls for a first one.
-            flags = dict.fromkeys(flags, not caches)
+            flags = dict.fromkeys(flags, frame == 0)
             caches[:] = caches or [list(feat_cache) for _ in self.stages]
             for stage, blocks, window, cache in zip(self.stages, self._blocks, windows, caches, strict=True):
+                kept = heads.by_frame.get(frame) if stage is self.stages[0] else None
+                if kept is not None and heads.are_known:
+                    x = kept
+                    continue
                 args = [fit(within(x, window), x.dtype, layout_of(x)), *blocks]
                 del x
                 x = run_stage(stage, args, {"feat_cache": cache, "feat_idx": list(feat_idx), **flags})
+                if kept is not None:
+                    kept.copy_(x)
             return x
 
-        for part in z.split(1, FRAMES) if self.has_caches else [within(z, windows[0])]:
+        for frame, part in enumerate(z.split(1, FRAMES) if self.has_caches else [within(z, windows[0])]):
             runs = []
-            yield Decoded(self._around(run_step if self.has_caches else run_all, part, others), runs)
+            yield Decoded(self._around(partial(run_step, frame) if self.has_caches else run_all, part, others), runs)
 
     def stream(self, z: torch.Tensor, others: Sequence[Any]) -> Iterator[Decoded]:
         """For a video's decoder without caches, whose program has a sole region that can be cut along the frames."""

@@ -16,8 +16,20 @@ from torch import nn
 from upfuse._core import Error, PieceSpan, find_pieces, find_window
 from upfuse.pieces import require_memory, share_in
 from upfuse.pipeline import MAX_REMEMBERED_SHAPES
-from upfuse.pytorch.autoencoders import NO_PIECES, STEPS, Autoencoder, Decoded, Run, Window, altered, has_caches, within
-from upfuse.pytorch.dry_runs import OverBudget, dry_run
+from upfuse.pytorch.autoencoders import (
+    NO_HEADS,
+    NO_PIECES,
+    STEPS,
+    Autoencoder,
+    Decoded,
+    Heads,
+    Run,
+    Window,
+    altered,
+    has_caches,
+    within,
+)
+from upfuse.pytorch.dry_runs import OverBudget, dry_run, most_bytes_in
 from upfuse.pytorch.shares import gather_shares
 from upfuse.pytorch.sizes import axis_of_dim
 from upfuse.pytorch.streaming import dim_of_frames
@@ -42,8 +54,10 @@ class Piece(NamedTuple):
     place: Window
     streams: bool = False
 
-    def decode(self, autoencoder: Autoencoder, z: torch.Tensor, others: Sequence[Any]) -> Iterator[Decoded]:
-        return autoencoder.stream(z, others) if self.streams else autoencoder.decode(z, others, self.windows)
+    def decode(
+        self, autoencoder: Autoencoder, z: torch.Tensor, others: Sequence[Any], heads: Heads = NO_HEADS
+    ) -> Iterator[Decoded]:
+        return autoencoder.stream(z, others) if self.streams else autoencoder.decode(z, others, self.windows, heads)
 
 
 WHOLE, STREAM = Piece((), {}, {}), Piece((), {}, {}, streams=True)
@@ -55,6 +69,17 @@ class Plan(NamedTuple):
     pieces: list[Piece]
     shape: list[int]
     dtype: torch.dtype
+    # The frames whose heads are kept, and the run of one.
+    kept_frames: range
+    head: Run
+
+    def room_for_heads(self, device: torch.device) -> dict[int, torch.Tensor]:
+        """In one block, since many that last so long would split the allocator's large ones."""
+        if not self.kept_frames:
+            return {}
+        shape = len(self.kept_frames), *self.head.result[1:]
+        block = torch.empty(shape, dtype=self.head.dtype, device=device, memory_format=torch.channels_last_3d)
+        return dict(zip(self.kept_frames, block.split(1), strict=True))
 
 
 class Form(NamedTuple):
@@ -114,12 +139,16 @@ class Planner:
     def plan(self) -> Plan:
         _, (first,) = self._dry_run(WHOLE, 1, math.inf)
         pieces = self._choose(first)
-        shape = list(first.shape)
+        shape, head, kept_frames = list(first.shape), first.runs[0], range(0)
         if self._autoencoder.has_caches:
             # A rank without a share needs the result's shape too.
-            _, steps = self._dry_run(pieces[0] if pieces else WHOLE, STEPS, math.inf)
-            shape[FRAMES] += steps[-1].shape[FRAMES] * (self._z.shape[FRAMES] - 1)
-        return Plan(pieces, shape, first.dtype)
+            peak, steps = self._dry_run(pieces[0] if pieces else WHOLE, STEPS, math.inf)
+            frames = self._z.shape[FRAMES]
+            shape[FRAMES] += steps[-1].shape[FRAMES] * (frames - 1)
+            if len(pieces) > 1 and self._budget.memory is not None:
+                spare = most_bytes_in(self._budget.memory - peak, self._z.device)
+                kept_frames = range(max(0, frames - spare // (head.result.numel() * head.dtype.itemsize)), frames)
+        return Plan(pieces, shape, first.dtype, kept_frames, head)
 
     def _choose(self, first: Form) -> list[Piece]:
         (share, shares), region = share_in(self._budget.group), first.runs[-1].program.sole_region()
@@ -247,6 +276,7 @@ class DecodeInPieces(Unit):
         result: torch.Tensor,
         give_until: Callable[[int], None],
     ) -> None:
+        heads = plan.room_for_heads(arguments[0].device)
         for index, piece in itertools.product(range(len(result)), plan.pieces):
             z, *others = sample_of(arguments, index)
             target, done = within(result[index : index + 1], piece.place), 0
@@ -254,7 +284,7 @@ class DecodeInPieces(Unit):
             is_last = index == len(result) - 1 and all(
                 place.stop is None for axis, place in piece.place.items() if axis != FRAMES or z.dim() < VIDEO_RANK
             )
-            for step in piece.decode(autoencoder, z, others):
+            for step in piece.decode(autoencoder, z, others, Heads(heads, piece is not plan.pieces[0])):
                 part = within(step.sample, piece.right)
                 target.narrow(FRAMES, done, part.shape[FRAMES]).copy_(part)
                 before, done = done, done + part.shape[FRAMES]

@@ -48,6 +48,12 @@ def room_for(tensor: torch.Tensor) -> int:
     return -(-size // BLOCK) * BLOCK + LARGEST_REMAINDER * (tensor.is_cuda and size > LARGEST_REMAINDER)
 
 
+def most_bytes_in(room: float, device: torch.device) -> int:
+    """Of one tensor, for which `room_for` gives no more."""
+    size = int(room // BLOCK) * BLOCK
+    return max(size - LARGEST_REMAINDER, min(size, LARGEST_REMAINDER)) if device.type == "cuda" else size
+
+
 @contextmanager
 def dry_run(tensors: Sequence[torch.Tensor], limit: float) -> Iterator[tuple[Meter, list[torch.Tensor]]]:
     """Gives fakes of the tensors, which do not count."""
