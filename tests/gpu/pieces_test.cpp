@@ -1,5 +1,6 @@
 #include <doctest/doctest.h>
 
+#include "ir/text.h"
 #include "tests/support/piece_trials.h"
 #include "tests/support/trials.h"
 #include "upfuse/stepper.h"
@@ -17,6 +18,27 @@ TEST_SUITE("gpu_pieces") {
 
   TEST_CASE("random networks in tiles around a part that runs whole agree with the reference's whole run") {
     check_random_stages(setting("UPFUSE_SEED", 1001), setting("UPFUSE_TRIALS", 20), /*is_on_gpu=*/true);
+  }
+
+  TEST_CASE("layers take float16 operands from a stream's edges, whatever the size of the norms' weights") {
+    constexpr const char* kLayer =
+        "silu, pad: {pad: [0, 0, 0, 0, 2, 0]}, conv: {out_channels: 32, kernel_size: 3, padding: [0, 1, 1], bias: "
+        "false}";
+    for (const auto& [dtype, words] :
+         {std::pair{"float32", "operands=float16"}, {"bfloat16", "winograd=d outputs=4"}}) {
+      const Spec spec = Spec::from_string(
+          str("{dtype: ", dtype, ", layout: channels_last, dims: {t: 8}, inputs: {x: [1, 32, t, 6, 8]}, ops: [",
+              "rms_norm: {name: large, dim: 1}, ", kLayer, ", rms_norm: {name: small, dim: 1}, ", kLayer, "]}"));
+      const auto weights = std::make_shared<Tensors>(spec.random_weights());
+      for (float& value : weights->at("large.weight").values) value *= 0x1p20F;
+      for (float& value : weights->at("small.weight").values) value *= 0x1p-20F;
+      ChunkStream stream =
+          Streamer(Runner::compiling(spec, weights, Options{.schedule = words}), "t", {.chunk = 4, .least_saving = 0})
+              .open();
+      Tensors tensors = spec.random_inputs(1, {{"t", 19}}), outputs = stream.push(tensors);
+      tensors.insert(weights->begin(), weights->end());
+      CHECK(spec.verify(tensors, outputs).passed());
+    }
   }
 
   TEST_CASE("a stepper's runs agree with the reference, which is handed the state") {

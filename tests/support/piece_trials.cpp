@@ -90,8 +90,9 @@ class PieceTrial : Draws {
 
   PieceTrial(uint64_t seed, bool is_on_gpu, Kind kind)
       : Draws(seed),
-        spec(random_cuttable_spec(*this, is_on_gpu ? pick({"math: ieee\n", "dtype: float16\n"}) : "math: ieee\n",
-                                  kind == WithCore)),
+        spec(random_cuttable_spec(
+            *this, is_on_gpu ? pick({"math: ieee\n", "dtype: float16\n", "dtype: bfloat16\n", ""}) : "math: ieee\n",
+            kind == WithCore)),
         is_on_gpu_(is_on_gpu),
         compiles_(kind != OnPipeline) {
     if (is_on_gpu && !compiles_) pipeline_.emplace(spec, Options{.owns_workspace = false}).bind(*weights_);
