@@ -76,7 +76,22 @@ TEST_SUITE("specs_compile") {
     for (const char* architecture : {"sm_86", "sm_89", "sm_100", "sm_120"})
       check_specs_compile(architecture, "specs/core/");
   }
-  TEST_CASE("none of their kernels spills registers on an A100 or a GeForce") {
+  TEST_CASE("a layer that takes its frames from several tensors does not crash NVRTC") {
+    const ir::Spec spec = ir::read_spec(R"(
+      dtype: bfloat16
+      layout: channels_last
+      dims: {h: 8, w: 8}
+      inputs: {past: [1, 384, 1, h, w], x: [1, 384, 2, h, w]}
+      ops:
+        - cat: {inputs: [past, x], dim: 2}
+        - pad: {pad: [0, 0, 0, 0, 1, 0]}
+        - conv: {out_channels: 384, kernel_size: 3, padding: [0, 1, 1]})",
+                                        "layer");
+    const compiler::Target target = compiler::Target::named("sm_90");
+    const compiler::Plan plan = plan_for(spec, "tma shares=6 channels=128 cells=64 rows=box", target);
+    for (const compiler::Kernel& kernel : plan.kernels) CHECK_FALSE(runtime::cubin_of(kernel.source, target)->empty());
+  }
+  TEST_CASE("no kernel of a core spec spills registers on an A100 or a GeForce") {
     for (const char* architecture : {"sm_80", "sm_89"}) check_core_has_no_spills(architecture);
   }
 }

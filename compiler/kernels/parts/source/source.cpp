@@ -57,6 +57,8 @@ void CopiedPatch::write(KernelWriter& writer) const {
     map.steps = {1, step[2], step[1], 1, 1};
     map.rounds_to_tf32 = map.dtype == DType::Float32;
     maps[id] = writer.copy_by(problem.operand(id)->buffer, {map}, false);
+    // NVRTC 13.0 can crash on a choice between addresses that it knows to be among a kernel's arguments.
+    if (problem.frame_sources().size() > 1) maps[id] = str("anchored(", maps[id], ")");
   }
   const ir::NodeId input = problem.anchor().operands[ir::Convolution::Input];
   writer.ops.open("UPFUSE_INLINE Frame input_frame(int d) const");
