@@ -12,6 +12,7 @@ from test_real_autoencoders import AUTOENCODERS, with_twin, without_tf32  # noqa
 import upfuse
 from upfuse.pytorch import budgets
 from upfuse.pytorch.autoencoders import Autoencoder
+from upfuse.pytorch.dry_runs import room_for
 from upfuse.pytorch.runner import Runner
 
 pytestmark = [pytest.mark.models, pytest.mark.filterwarnings("error:upfuse")]
@@ -64,7 +65,7 @@ def test_a_budget_is_kept_and_changes_no_result(name, shape, device):
     upfuse.accelerate(vae, cpu_reference=True, memory=memory)
     vae.decode(z)
     result, peak = measured(lambda: vae.decode(z).sample, device)
-    assert 0.7 * memory < peak - result.nbytes <= memory
+    assert 0.7 * memory < peak - room_for(result.nbytes, result.device) <= memory
     assert [len(plan.pieces) > 1 for plan in vae.decode._plans.values()] == [name != "ltx"]
 
 
@@ -99,6 +100,19 @@ def test_spare_memory_keeps_the_last_heads_for_the_other_tiles(room, device, mon
     expected = [tile == 0 or frame < 4 - room for tile in range(len(plan.pieces)) for frame in range(4)] * 2
     assert heads[-len(expected) :] == expected
     assert not all(expected)
+
+
+@pytest.mark.gpu
+def test_the_allocator_reserves_no_more_than_the_budget():
+    # Its segments are multiples of 2 or 20 MiB.
+    memory, rounding = 600e6, 40 << 20
+    (vae, _), z = in_pieces("wan21", "cuda", memory=memory), torch.randn(1, 4, 12, 80, 120, device="cuda")
+    vae.decode(z)
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    before, results = torch.cuda.memory_reserved(), [vae.decode(z).sample for _ in range(2)]
+    assert torch.cuda.max_memory_reserved() - before - 2 * results[0].nbytes <= memory + rounding
+    assert [len(plan.pieces) > 1 for plan in vae.decode._plans.values()] == [True]
 
 
 def test_group_norms_leave_only_the_batch_to_cut(device):

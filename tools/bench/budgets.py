@@ -15,12 +15,15 @@ import upfuse
 def measure(vae: Any, z: torch.Tensor, title: str, **options: Any) -> torch.Tensor:
     upfuse.accelerate(vae, cpu_reference=True, **options).decode(z)
     if z.is_cuda:
-        torch.cuda.synchronize()
+        torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-    before, start = torch.cuda.memory_allocated(), time.perf_counter()
+    before = torch.cuda.memory_reserved()
+    # This fills the allocator's cache again.
+    vae.decode(z).sample.flatten()[-1].item()
+    start = time.perf_counter()
     result = vae.decode(z).sample
     result.flatten()[-1].item()
-    seconds, peak = time.perf_counter() - start, torch.cuda.max_memory_allocated() - before - result.nbytes
+    seconds, peak = time.perf_counter() - start, torch.cuda.max_memory_reserved() - before - result.nbytes
     print(f"{result.shape[2]} frames, {title}: {seconds:.2f} s" + f", {peak / 1e9:.2f} GB" * z.is_cuda)
     return result.cpu()
 
@@ -38,6 +41,7 @@ def main() -> None:
     # Its collectives do nothing.
     distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=options.ranks)
     for frames in options.frames:
+        torch.cuda.empty_cache()  # Else the latent would keep a large segment, whose use would not show.
         z = torch.randn(1, 16, (frames + 3) // 4, *(side // 8 for side in options.size)).to(vae.device, vae.dtype)
         whole = measure(vae, z, "no budget")
         within = measure(vae, z, f"memory={options.memory:g}", memory=options.memory)

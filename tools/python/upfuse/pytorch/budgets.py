@@ -29,7 +29,7 @@ from upfuse.pytorch.autoencoders import (
     has_caches,
     within,
 )
-from upfuse.pytorch.dry_runs import OverBudget, dry_run, most_bytes_in
+from upfuse.pytorch.dry_runs import OverBudget, dry_run, most_bytes_in, room_for, setting_aside
 from upfuse.pytorch.shares import gather_shares
 from upfuse.pytorch.sizes import axis_of_dim
 from upfuse.pytorch.streaming import dim_of_frames
@@ -69,12 +69,13 @@ class Plan(NamedTuple):
     pieces: list[Piece]
     shape: list[int]
     dtype: torch.dtype
+    # The bytes that are set aside for a piece's tensors.
+    room: int
     # The frames whose heads are kept, and the run of one.
     kept_frames: range
     head: Run
 
-    def room_for_heads(self, device: torch.device) -> dict[int, torch.Tensor]:
-        """In one block, since many that last so long would split the allocator's large ones."""
+    def empty_heads(self, device: torch.device) -> dict[int, torch.Tensor]:
         if not self.kept_frames:
             return {}
         shape = len(self.kept_frames), *self.head.result[1:]
@@ -135,20 +136,29 @@ class Planner:
     def __init__(self, autoencoder: Autoencoder, budget: Budget, z: torch.Tensor, others: Sequence[Any]) -> None:
         self._autoencoder, self._budget, self._z, self._others = autoencoder, budget, z, others
         self._steps_foreseen = 0
+        # Of the last piece that fitted.
+        self._peak = 0
 
     def plan(self) -> Plan:
         _, (first,) = self._dry_run(WHOLE, 1, math.inf)
         pieces = self._choose(first)
-        shape, head, kept_frames = list(first.shape), first.runs[0], range(0)
+        shape, head = list(first.shape), first.runs[0]
         if self._autoencoder.has_caches:
             # A rank without a share needs the result's shape too.
-            peak, steps = self._dry_run(pieces[0] if pieces else WHOLE, STEPS, math.inf)
-            frames = self._z.shape[FRAMES]
-            shape[FRAMES] += steps[-1].shape[FRAMES] * (frames - 1)
-            if len(pieces) > 1 and self._budget.memory is not None:
-                spare = most_bytes_in(self._budget.memory - peak, self._z.device)
-                kept_frames = range(max(0, frames - spare // (head.result.numel() * head.dtype.itemsize)), frames)
-        return Plan(pieces, shape, first.dtype, kept_frames, head)
+            _, steps = self._dry_run(pieces[0] if pieces else WHOLE, STEPS, math.inf)
+            shape[FRAMES] += steps[-1].shape[FRAMES] * (self._z.shape[FRAMES] - 1)
+        return Plan(pieces, shape, first.dtype, *self._use_spare_memory(pieces, head), head)
+
+    def _use_spare_memory(self, pieces: Sequence[Piece], head: Run) -> tuple[int, range]:
+        """It keeps heads first, and then allows for wider gaps. Gives the plan's `room` and `kept_frames`."""
+        if self._budget.memory is None or not pieces:
+            return 0, range(0)
+        spare, device, frames = int(self._budget.memory) - self._peak, self._z.device, range(0)
+        if self._autoencoder.has_caches and len(pieces) > 1:
+            each, count = head.result.numel() * head.dtype.itemsize, self._z.shape[FRAMES]
+            frames = range(max(0, count - most_bytes_in(spare, device) // each), count)
+            spare -= room_for(len(frames) * each, device)
+        return self._peak + min(spare, self._peak // 4), frames
 
     def _choose(self, first: Form) -> list[Piece]:
         (share, shares), region = share_in(self._budget.group), first.runs[-1].program.sole_region()
@@ -191,7 +201,7 @@ class Planner:
     def _fits(self, piece: Piece) -> bool:
         try:
             if self._budget.memory is not None:
-                self._dry_run(piece, STEPS, self._budget.memory)
+                self._peak, _ = self._dry_run(piece, STEPS, self._budget.memory)
         except OverBudget:
             return False
         return True
@@ -242,7 +252,9 @@ class DecodeInPieces(Unit):
         except Error as reason:
             raise Error(f"upfuse cannot decode a latent of {list(z.shape)} in pieces: {reason}") from None
         budget = self._budget
-        result = torch.empty(len(z), *plan.shape[1:], dtype=plan.dtype, device=budget.output_device or z.device)
+        with setting_aside(plan.room, z.device):
+            result = torch.empty(len(z), *plan.shape[1:], dtype=plan.dtype, device=budget.output_device or z.device)
+            heads = plan.empty_heads(z.device)
         given = 0
 
         def give_until(end: int) -> None:
@@ -251,7 +263,7 @@ class DecodeInPieces(Unit):
                 budget.on_frames(result[:, :, given:end] if result.dim() == VIDEO_RANK else result)
             given = end
 
-        run = partial(self._fill, autoencoder, plan, [z, *others], result)
+        run = partial(self._fill, autoencoder, plan, [z, *others], heads, result)
         if budget.group is None:
             run(give_until)
         else:
@@ -273,10 +285,10 @@ class DecodeInPieces(Unit):
         autoencoder: Autoencoder,
         plan: Plan,
         arguments: Sequence[Any],
+        heads: Mapping[int, torch.Tensor],
         result: torch.Tensor,
         give_until: Callable[[int], None],
     ) -> None:
-        heads = plan.room_for_heads(arguments[0].device)
         for index, piece in itertools.product(range(len(result)), plan.pieces):
             z, *others = sample_of(arguments, index)
             target, done = within(result[index : index + 1], piece.place), 0

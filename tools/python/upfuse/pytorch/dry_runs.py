@@ -1,8 +1,9 @@
 """Finds out how much memory some work takes, by doing it on fake tensors."""
 
+import math
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from torch.utils._pytree import tree_leaves
 
 # PyTorch's allocator for GPUs rounds to blocks, and leaves so much of a large one with the tensor that it is split for.
 BLOCK, LARGEST_REMAINDER = 512, 1 << 20
+# Gaps open between the tensors that it places in one segment. In most decodes they take less than this allows.
+WITH_GAPS = 1.15
 
 
 class OverBudget(Exception):
@@ -19,11 +22,11 @@ class OverBudget(Exception):
 
 
 class Meter(TorchDispatchMode):
-    """The most bytes that the tensors which ops have made held at once."""
+    """The most bytes that the tensors which ops have made held at once, on a GPU with the gaps between them."""
 
-    def __init__(self, limit: float) -> None:
+    def __init__(self, limit: float, device: torch.device) -> None:
         super().__init__()
-        self.peak, self._limit = 0, limit
+        self.peak, self._limit, self._scale = 0, limit, WITH_GAPS if device.type == "cuda" else 1
         self._live: weakref.WeakKeyDictionary[torch.UntypedStorage, int] = weakref.WeakKeyDictionary()
 
     def __torch_dispatch__(
@@ -36,16 +39,16 @@ class Meter(TorchDispatchMode):
         result = function(*args, **(kwargs or {}))
         if made := [x for x in tree_leaves(result) if isinstance(x, FakeTensor)]:
             given = {x.untyped_storage() for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)}
-            self._live.update((x.untyped_storage(), room_for(x)) for x in made if x.untyped_storage() not in given)
-            self.peak = max(self.peak, sum(self._live.values()))
+            storages = {x.untyped_storage(): x.device for x in made if x.untyped_storage() not in given}
+            self._live.update((storage, room_for(storage.nbytes(), device)) for storage, device in storages.items())
+            self.peak = max(self.peak, math.ceil(self._scale * sum(self._live.values())))
             if self.peak > self._limit:
                 raise OverBudget
         return result
 
 
-def room_for(tensor: torch.Tensor) -> int:
-    size = tensor.untyped_storage().nbytes()
-    return -(-size // BLOCK) * BLOCK + LARGEST_REMAINDER * (tensor.is_cuda and size > LARGEST_REMAINDER)
+def room_for(size: int, device: torch.device) -> int:
+    return -(-size // BLOCK) * BLOCK + LARGEST_REMAINDER * (device.type == "cuda" and size > LARGEST_REMAINDER)
 
 
 def most_bytes_in(room: float, device: torch.device) -> int:
@@ -55,12 +58,26 @@ def most_bytes_in(room: float, device: torch.device) -> int:
 
 
 @contextmanager
+def setting_aside(room: int, device: torch.device) -> Iterator[None]:
+    """Leaves one free segment in a GPU's allocator, for the tensors that are made afterwards.
+
+    With a segment for each, lasting ones would come to lie in those of large ones, which would then need others.
+    """
+    held = []
+    if device.type == "cuda":
+        # The room may still be there in parts.
+        with suppress(torch.OutOfMemoryError):
+            held.append(torch.empty(most_bytes_in(room, device), dtype=torch.uint8, device=device))
+    yield
+
+
+@contextmanager
 def dry_run(tensors: Sequence[torch.Tensor], limit: float) -> Iterator[tuple[Meter, list[torch.Tensor]]]:
     """Gives fakes of the tensors, which do not count."""
     with FakeTensorMode(allow_non_fake_inputs=True):
         fakes = [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device) for x in tensors]
         try:
-            with Meter(limit) as meter:
+            with Meter(limit, tensors[0].device) as meter:
                 yield meter, fakes
         finally:
             torch.clear_autocast_cache()  # It may have fakes of weights.
