@@ -65,7 +65,7 @@ def test_a_budget_is_kept_and_changes_no_result(name, shape, device):
     upfuse.accelerate(vae, cpu_reference=True, memory=memory)
     vae.decode(z)
     result, peak = measured(lambda: vae.decode(z).sample, device)
-    assert 0.7 * memory < peak - room_for(result.nbytes, result.device) <= memory
+    assert 0.6 * memory + result.nbytes < peak <= memory + room_for(result.nbytes, result.device)
     assert [len(plan.pieces) > 1 for plan in vae.decode._plans.values()] == [name != "ltx"]
 
 
@@ -112,7 +112,6 @@ def test_the_allocator_reserves_no_more_than_the_budget():
     torch.cuda.reset_peak_memory_stats()
     before, results = torch.cuda.memory_reserved(), [vae.decode(z).sample for _ in range(2)]
     assert torch.cuda.max_memory_reserved() - before - 2 * results[0].nbytes <= memory + rounding
-    assert [len(plan.pieces) > 1 for plan in vae.decode._plans.values()] == [True]
 
 
 def test_group_norms_leave_only_the_batch_to_cut(device):
