@@ -10,7 +10,7 @@ from support import assert_agree, exit_codes_of_two_ranks
 from test_real_autoencoders import AUTOENCODERS, with_twin, without_tf32  # noqa: F401
 
 import upfuse
-from upfuse.pytorch import budgets
+from upfuse.pytorch import piece_plans
 from upfuse.pytorch.autoencoders import Autoencoder
 from upfuse.pytorch.dry_runs import room_for
 from upfuse.pytorch.runner import Runner
@@ -94,7 +94,7 @@ def test_spare_memory_keeps_the_last_heads_for_the_other_tiles(room, device, mon
 
     monkeypatch.setattr(Autoencoder, "decode", noted)
     head_bytes = z[0, 0, 0].nbytes * twin.decoder.conv_in.out_channels
-    monkeypatch.setattr(budgets, "most_bytes_in", lambda *_: room * head_bytes)
+    monkeypatch.setattr(piece_plans, "most_bytes_in", lambda *_: room * head_bytes)
     assert_agree(upfuse.accelerate(vae, cpu_reference=True, memory=memory).decode(z).sample, twin.decode(z).sample)
     (plan,) = vae.decode._plans.values()
     expected = [tile == 0 or frame < 4 - room for tile in range(len(plan.pieces)) for frame in range(4)] * 2

@@ -21,7 +21,8 @@ def accelerate(
     other options are those of the torch.compile backend. Nothing is compiled before the first call.
     """
     # PyTorch is optional, and slow to load.
-    from upfuse.pytorch.budgets import Budget, install_in_pieces
+    from upfuse.pytorch.budgets import install_in_pieces
+    from upfuse.pytorch.piece_plans import Budget
     from upfuse.pytorch.units import install
 
     if all(value is None for value in (memory, group, output_device, on_frames)):
