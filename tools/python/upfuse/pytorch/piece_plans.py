@@ -12,15 +12,7 @@ import torch
 
 from upfuse._core import Error, PieceSpan, find_pieces, find_window
 from upfuse.pieces import share_in
-from upfuse.pytorch.autoencoders import (
-    NO_HEADS,
-    STEPS,
-    Autoencoder,
-    Decoded,
-    Heads,
-    Run,
-    Window,
-)
+from upfuse.pytorch.autoencoders import NO_HEADS, STEPS, Autoencoder, Decoded, Heads, Run, Window
 from upfuse.pytorch.dry_runs import OverBudget, dry_run, most_bytes_in, room_for
 from upfuse.pytorch.sizes import axis_of_dim
 from upfuse.pytorch.streaming import dim_of_frames
@@ -123,6 +115,7 @@ class Planner:
         self._steps_foreseen = 0
         # Of the last piece that fitted.
         self._peak = 0
+        self._steps: list[Form] = []
 
     def plan(self) -> Plan:
         _, (first,) = self._dry_run(WHOLE, 1, math.inf)
@@ -130,7 +123,7 @@ class Planner:
         shape, head = list(first.shape), first.runs[0]
         if self._autoencoder.has_caches:
             # A rank without a share needs the result's shape too.
-            _, steps = self._dry_run(pieces[0] if pieces else WHOLE, STEPS, math.inf)
+            steps = self._steps or self._dry_run(pieces[0] if pieces else WHOLE, STEPS, math.inf)[1]
             shape[FRAMES] += steps[-1].shape[FRAMES] * (self._z.shape[FRAMES] - 1)
         return Plan(pieces, shape, first.dtype, *self._use_spare_memory(pieces, head), head)
 
@@ -186,7 +179,7 @@ class Planner:
     def _fits(self, piece: Piece) -> bool:
         try:
             if self._budget.memory is not None:
-                self._peak, _ = self._dry_run(piece, STEPS, self._budget.memory)
+                self._peak, self._steps = self._dry_run(piece, STEPS, self._budget.memory)
         except OverBudget:
             return False
         return True
