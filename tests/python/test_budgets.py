@@ -12,7 +12,6 @@ from test_real_autoencoders import AUTOENCODERS, with_twin, without_tf32  # noqa
 import upfuse
 from upfuse.pytorch import piece_plans
 from upfuse.pytorch.autoencoders import Autoencoder
-from upfuse.pytorch.dry_runs import room_for
 from upfuse.pytorch.runner import Runner
 
 pytestmark = [pytest.mark.models, pytest.mark.filterwarnings("error:upfuse")]
@@ -65,7 +64,9 @@ def test_a_budget_is_kept_and_changes_no_result(name, shape, device):
     upfuse.accelerate(vae, cpu_reference=True, memory=memory)
     vae.decode(z)
     result, peak = measured(lambda: vae.decode(z).sample, device)
-    assert 0.6 * memory + result.nbytes < peak <= memory + room_for(result.nbytes, result.device)
+    # The remainder that a large block may keep is half of that stream's budget, and it does not come to use it.
+    least = 0.6 if (name, device) == ("ltx", "cuda") else 0.7
+    assert least * memory < peak - result.nbytes <= memory
     assert [len(plan.pieces) > 1 for plan in vae.decode._plans.values()] == [name != "ltx"]
 
 

@@ -1,6 +1,7 @@
 """Where the backend's regions start and end, and what the user is told of them."""
 
 import warnings
+from functools import partial
 
 import pytest
 import torch
@@ -75,10 +76,15 @@ def test_views_and_other_strides_end_no_region(ending, memory_format, device, re
         lambda y: y.exp().unsqueeze(1).transpose(1, 2),
     ],
 )
-def test_axes_of_length_1_have_pytorchs_strides_too(ending, memory_format, device, regions):
+@pytest.mark.parametrize(
+    "run", [compiled, partial(upfuse.accelerate, cpu_reference=True)], ids=["backend", "accelerate"]
+)
+def test_axes_of_length_1_have_pytorchs_strides_too(run, ending, memory_format, device, regions):
+    if run is not compiled and device == "cuda" and memory_format == torch.channels_last:
+        pytest.skip("on a GPU, torch.export takes a convolution's result for contiguous")
     module = Net(lambda m, x: ending(m.first(x)), first=up()).to(device, memory_format=memory_format)
     x = torch.randn(2, 4, 3, 4, device=device).contiguous(memory_format=memory_format)
-    expected, got = module(x), compiled(module)(x)
+    expected, got = module(x), run(module)(x)
     assert got.stride() == expected.stride()
     assert_agree(got, expected)
     assert ["exp" in ops for ops in regions()] == [True]
